@@ -1,0 +1,1 @@
+"""From users' weights, in any supported layout, to a reference module with its preprocessing and labels."""
