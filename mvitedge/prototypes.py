@@ -1,0 +1,36 @@
+"""Enrolment: from each class's photos to a prototype head."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+import numpy as np
+
+from mvitedge.errors import CheckError
+from mvitedge.heads import ClassSums, Head
+from mvitedge.progress import track
+from mvitedge.runtimes.onnx_runtime import OnnxRunner
+from mvitedge.temperature import fit_temperature
+from mvitedge.whitening import within_class_precision
+
+
+def embed_classes(
+    runners: Mapping[str, OnnxRunner], pixels: Iterable[np.ndarray], counts: Sequence[int]
+) -> dict[str, list[np.ndarray]]:
+    """Each backbone's embeddings, class by class. A photo is decoded once, and only its embeddings are kept."""
+    rows: dict[str, list[np.ndarray]] = {name: [] for name in runners}
+    for photo in track(pixels, "Embedding photos", sum(counts)):
+        for name, runner in runners.items():
+            rows[name].append(runner.embed(photo[None])[0].copy())
+    embeddings = {name: np.stack(rows.pop(name)) for name in runners}
+    for name, matrix in embeddings.items():
+        if not np.isfinite(matrix).all():
+            raise CheckError(
+                f"{name}: embedding is not a finite number for some photos. Check the weights and --preprocess."
+            )
+    return {name: np.split(matrix, np.cumsum(counts)[:-1]) for name, matrix in embeddings.items()}
+
+
+def prototype_head(groups: Sequence[np.ndarray], metric: str) -> Head:
+    """The head for these classes' unit embeddings. Its metric and temperature stay fixed as classes are added."""
+    whitened = metric == "whitened"
+    classes = ClassSums.of(groups, within_class_precision(groups) if whitened else None)
+    return Head(*classes.rows(), fit_temperature(groups, whitened), classes)
