@@ -1,0 +1,1 @@
+"""Smaller backbones. Each takes the fp32 ONNX backbone, from `image` to `features`, so the head stays in float."""

@@ -1,0 +1,28 @@
+"""fp16 weights and arithmetic, for GPUs. The input and the features stay fp32."""
+
+import copy
+
+import numpy as np
+import onnx
+
+from mvitedge.compression.layers import Compressed
+from mvitedge.formats.onnx_graph import FEATURES, IMAGE, GraphPatch, constants_of, set_constants, with_shapes
+
+
+def compress_fp16(backbone: onnx.ModelProto) -> Compressed:
+    model = copy.deepcopy(backbone)
+    with np.errstate(over="ignore"):  # the gate reports an overflow
+        halves = {
+            name: value.astype(np.float16) for name, value in constants_of(model).items() if value.dtype == np.float32
+        }
+    set_constants(model, halves)
+    for node in model.graph.node:
+        node.input[:] = [f"{name}.half" if name == IMAGE else name for name in node.input]
+        node.output[:] = [f"{name}.half" if name == FEATURES else name for name in node.output]
+        node.name = node.output[0]
+    patch = GraphPatch(model.graph)
+    patch.node("Cast", [IMAGE], f"{IMAGE}.half", to=onnx.TensorProto.FLOAT16)
+    patch.keep(*model.graph.node)
+    patch.node("Cast", [f"{FEATURES}.half"], FEATURES, to=onnx.TensorProto.FLOAT)
+    patch.apply()
+    return Compressed(with_shapes(model))

@@ -1,0 +1,82 @@
+"""Makes a float backbone ready for int8."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import onnx
+
+from mvitedge.compression.calibration import GATE_REACH, Extremes, measure_extremes, measure_moments
+from mvitedge.compression.equalisation import GATE_SUFFIX, ChannelGroup, balancing_scales, equalised, find_groups
+from mvitedge.compression.layers import Probe, find_layers
+from mvitedge.compression.qdq import Prepared, with_rounded_tensors
+from mvitedge.compression.rounding import round_weight
+from mvitedge.formats.onnx_graph import GraphPatch, constants_of, with_fixed_batch
+from mvitedge.progress import track
+
+# x86 without VNNI adds pairs of uint8 x int8 products in 16 bits, which saturate unless 2 * 255 * weight fits.
+# Depthwise kernels widen first, and can take the full range.
+LARGEST_WEIGHT, LARGEST_DEPTHWISE_WEIGHT = 64, 127
+WORTH_A_GATE = 5e-4  # of cosine
+
+ScaledGroups = list[tuple[ChannelGroup, np.ndarray]]
+
+
+def prepare(backbone: onnx.ModelProto, pixels: np.ndarray, probe: Probe) -> Prepared:
+    """Equalise the channels, choose each tensor's range, round the weights and correct the biases."""
+    fixed = with_fixed_batch(backbone)
+    extremes = measure_extremes(fixed, pixels)
+    scaled_groups = _worth_equalising(fixed, extremes, probe)
+    model = equalised(backbone, scaled_groups)
+    _give_biases(model)
+    layers = [layer for layer in find_layers(with_fixed_batch(model)) if layer.weight]
+    moments, constants = measure_moments(model, layers, pixels), constants_of(model)
+    weights, biases = {}, {}
+    for layer in layers:
+        weight, inputs = constants[layer.node.input[1]], moments[layer.name]
+        largest = LARGEST_DEPTHWISE_WEIGHT if layer.is_depthwise else LARGEST_WEIGHT
+        rounded = weights[layer.node.input[1]] = round_weight(weight, largest, inputs.covariance)
+        lost = (weight - rounded.weight).reshape(len(weight), -1)
+        shift = (lost * inputs.mean.reshape(-1, lost.shape[1])).sum(axis=1)
+        biases[layer.name] = {name: (constants[name] + shift).astype(np.float32) for name in layer.node.input[2:]}
+    return Prepared(model, _ranges(model, extremes, scaled_groups), weights, biases)
+
+
+def _give_biases(model: onnx.ModelProto) -> None:
+    """A layer needs a bias for its rounding to be corrected."""
+    constants, patch = constants_of(model), GraphPatch(model.graph)
+    for node in model.graph.node:
+        if node.op_type == "Gemm" and len(node.input) == 2:
+            node.input.append(patch.constant(f"{node.name}.bias", np.zeros(len(constants[node.input[1]]))))
+
+
+def _worth_equalising(model: onnx.ModelProto, extremes: Mapping[str, Extremes], probe: Probe) -> ScaledGroups:
+    """Every group that needs no gate, and those whose gate wins back enough cosine to pay for its time."""
+    chosen: ScaledGroups = []
+    groups = find_groups(model)
+    for group in track(groups, "int8: equalising channels", len(groups)):
+        scaled = [(group, balancing_scales(np.max([extremes[name].spans() for name in group.tensors], axis=0)))]
+
+        def loss(scaled_groups: ScaledGroups, group: ChannelGroup = group) -> float:
+            changed = equalised(model, scaled_groups)
+            names = [*group.tensors, *(gate.name + GATE_SUFFIX for gate in group.gates)]
+            return probe.loss(with_rounded_tensors(changed, _ranges(changed, extremes, scaled_groups), names))
+
+        if not group.gates or ((plain := loss([])) > WORTH_A_GATE and plain - loss(scaled) > WORTH_A_GATE):
+            chosen += scaled
+    return chosen
+
+
+def _ranges(
+    model: onnx.ModelProto, extremes: Mapping[str, Extremes], scaled_groups: ScaledGroups
+) -> dict[str, tuple[float, float]]:
+    scaled = {name: extremes[name].divided(scales) for group, scales in scaled_groups for name in group.tensors}
+    ranges = {name: values.range() for name, values in {**extremes, **scaled}.items()}
+    for node in model.graph.node:
+        if node.op_type == "Sigmoid":
+            ranges[node.output[0]] = (0, 1)
+        elif node.name.endswith(GATE_SUFFIX):
+            ranges[node.output[0]] = (-GATE_REACH, GATE_REACH)
+        elif node.op_type == "Concat":
+            lows, highs = zip(*(ranges[name] for name in node.input), strict=True)
+            ranges[node.output[0]] = (min(lows), max(highs))
+    return ranges
