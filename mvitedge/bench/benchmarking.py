@@ -1,0 +1,168 @@
+"""`benchmark`: asks a target for timings, gates each timed path, and makes the rows."""
+
+import datetime
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, fields
+from pathlib import Path
+
+import numpy as np
+
+from mvitedge.artifacts import ARTIFACTS, MAIN
+from mvitedge.bench import android, apple, cpu, cuda, ssh, web
+from mvitedge.bench.request import Request, Timed
+from mvitedge.bundle import Bundle, open_bundle
+from mvitedge.errors import CheckError, InputError
+from mvitedge.measurements import Latency
+from mvitedge.parity import compare, misses
+from mvitedge.progress import log
+
+MOST_THREADS, MOST_BATCH, MOST_RUNS = 256, 256, 100_000
+
+
+@dataclass(frozen=True)
+class Target:
+    measure: Callable[[Request], list[Timed]]
+    format: str = "onnx"
+    usual_artifacts: tuple[str, ...] = (MAIN,)  # the first that the bundle has
+    providers: tuple[str, ...] = ()  # the first is the default
+    options: tuple[str, ...] = ()  # the fields of Request that it reads, beyond the common ones
+
+
+TARGETS = {
+    "cpu": Target(cpu.measure, options=("threads", "batches")),
+    "cuda": Target(cuda.measure, usual_artifacts=("model.fp16.onnx", MAIN), options=("batches", "tf32")),
+    "web": Target(web.measure, options=("threads", "batches", "runtime", "serve")),
+    "android": Target(
+        android.measure,
+        providers=("cpu", "xnnpack", "nnapi"),
+        options=("threads", "batches", "device", "runtime", "ndk"),
+    ),
+    "ssh": Target(
+        ssh.measure, providers=("cpu", "xnnpack"), options=("threads", "batches", "host", "ssh_options", "runtime")
+    ),
+    "coreml": Target(apple.measure_mac, "coreml", ("model.mlpackage",), tuple(apple.COMPUTE_UNITS)),
+    "ios": Target(apple.measure_iphone, "coreml", ("model.mlpackage",), tuple(apple.COMPUTE_UNITS), ("device", "team")),
+}
+
+
+def benchmark(
+    bundle: str | Path | Bundle,
+    target: str = "cpu",
+    *,
+    artifact: str | Path | None = None,
+    threads: int | Sequence[int] | None = None,
+    batches: int | Sequence[int] = 1,
+    runs: int = 100,
+    warmup: int = 10,
+    providers: Sequence[str] = (),
+    device: str | None = None,
+    host: str | None = None,
+    ssh_options: Sequence[str] = (),
+    runtime: str | Path | None = None,
+    ndk: str | Path | None = None,
+    serve: str | None = None,
+    team: str | None = None,
+    tf32: bool = False,
+) -> list[Latency]:
+    """One row for each provider, thread count and batch size.
+
+    Raises SetupError where the target is missing or a provider fell back, and CheckError where a timed path gives
+    wrong outputs. Then there are no rows at all.
+    """
+    if target not in TARGETS:
+        raise InputError(f"There is no target named {target!r}. Use --target {'|'.join(TARGETS)}.")
+    opened, chosen = open_bundle(bundle), TARGETS[target]
+    usual = next(
+        (name for name in chosen.usual_artifacts if name in opened.manifest.artifacts), chosen.usual_artifacts[0]
+    )
+    request = Request(
+        opened,
+        opened.artifact_name(artifact or usual),
+        _counts(1 if threads is None else threads, "--threads", MOST_THREADS),
+        _counts(batches, "--batch", MOST_BATCH),
+        _counts(runs, "--runs", MOST_RUNS)[0],
+        _counts(warmup, "--warmup", MOST_RUNS, least=0)[0],
+        tuple(providers) or chosen.providers[:1],
+        device,
+        host,
+        tuple(ssh_options),
+        None if runtime is None else Path(runtime),
+        None if ndk is None else Path(ndk),
+        serve,
+        team,
+        tf32,
+    )
+    _check(request, target)
+    rows = [_row(request, target, timed) for timed in chosen.measure(request)]
+    return [row for row in rows if row is not None]
+
+
+def _counts(given: int | Sequence[int], option: str, most: int, least: int = 1) -> tuple[int, ...]:
+    counts = (given,) if isinstance(given, int) else tuple(dict.fromkeys(given))
+    if not counts or not all(least <= count <= most for count in counts):
+        raise InputError(f"{option} takes numbers from {least} to {most:,}.")
+    return counts
+
+
+def _check(request: Request, name: str) -> None:
+    target = TARGETS[name]
+    if ARTIFACTS[request.artifact].format != target.format:
+        raise InputError(
+            f"The {name} target cannot time {request.artifact}: Core ML runs on coreml and ios, ONNX on the others."
+        )
+    if unknown := set(request.providers).difference(target.providers):
+        fix = f"Use --provider {','.join(target.providers)}" if target.providers else "Leave out --provider"
+        raise InputError(f"The {name} target has no provider {min(unknown)!r}. {fix}.")
+    specific = {option for other in TARGETS.values() for option in other.options}
+    for field in fields(request):
+        if field.name in specific.difference(target.options) and getattr(request, field.name) not in (
+            None,
+            False,
+            (),
+            (1,),
+        ):
+            raise InputError(
+                f"The {name} target has no use for the {field.name.replace('_', ' ')} option. Leave it out."
+            )
+    if max(request.batches) > 1 and not request.bundle.manifest.dynamic_batch:
+        raise InputError(
+            "This bundle takes one image at a time. Export it with --dynamic-batch to time larger batches."
+        )
+
+
+def _row(request: Request, target: str, timed: Timed) -> Latency | None:
+    timing, precision = timed.timing, ARTIFACTS[request.artifact].precision
+    a, b = request.inputs(timed.batch)
+    limits = "fp16" if timed.half_arithmetic and precision == "fp32" else precision
+    with np.errstate(all="ignore"):
+        measures = compare(timing.outputs(3 * timed.batch), a + b + a, request.bundle.head(request.artifact), limits)
+    if missed := misses(measures):
+        path = ", ".join(filter(None, (timed.device, timed.provider, timed.settings)))
+        problem = f"{request.artifact} ({path}) is wrong on inputs A, B, A: {missed}."
+        if not timed.is_trial:
+            raise CheckError(f"{problem} No timing is reported.")
+        log.warning("%s Its row is left out.", problem)
+        return None
+    p50, p90, p99 = np.percentile(timing.samples_ms, [50, 90, 99]).tolist()
+    return Latency(
+        target=target,
+        device=timed.device,
+        runtime=timing.runtime,
+        provider=timed.provider,
+        artifact=request.artifact,
+        precision=precision,
+        threads=timed.threads,
+        batch=timed.batch,
+        settings=timed.settings,
+        classes=len(request.bundle.manifest.labels),
+        load_ms=timing.load_ms,
+        first_run_ms=timing.first_run_ms,
+        p50_ms=p50,
+        p90_ms=p90,
+        p99_ms=p99,
+        images_per_second=1e3 * timed.batch / max(float(np.mean(timing.samples_ms)), 1e-6),
+        runs=len(timing.samples_ms),
+        peak_memory_mb=timing.peak_memory_mb,
+        parity=tuple(measures),
+        measured_on=datetime.date.today().isoformat(),
+    )

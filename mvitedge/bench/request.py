@@ -1,0 +1,62 @@
+"""What a target is asked to time, and what it answers."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from mvitedge.bench.timing import Timing
+from mvitedge.bundle import Bundle
+from mvitedge.preprocessing import graph_input
+from mvitedge.vectors import Reference
+
+
+@dataclass(frozen=True)
+class Request:
+    bundle: Bundle
+    artifact: str
+    threads: Sequence[int]
+    batches: Sequence[int]
+    runs: int
+    warmup: int
+    providers: Sequence[str]
+    device: str | None = None
+    host: str | None = None
+    ssh_options: Sequence[str] = ()
+    runtime: Path | None = None
+    ndk: Path | None = None
+    serve: str | None = None
+    team: str | None = None
+    tf32: bool = False
+
+    @cached_property
+    def path(self) -> Path:
+        return self.bundle.checked_artifact(self.artifact)
+
+    @cached_property
+    def vectors(self) -> Reference:
+        return self.bundle.vectors()
+
+    def inputs(self, batch: int) -> tuple[Reference, Reference]:
+        """Batches A and B, which differ in every row."""
+        count = len(self.vectors.images)
+        a, b = (self.vectors.rows([(first + row) % count for row in range(batch)]) for first in (0, 1))
+        return a, b
+
+    def images(self, batch: int) -> np.ndarray:
+        """A and B as an ONNX file takes them: float32 (2, batch, 3, height, width)."""
+        return np.stack([graph_input(reference.images) for reference in self.inputs(batch)])
+
+
+@dataclass(frozen=True)
+class Timed:
+    device: str
+    provider: str
+    threads: int | None
+    batch: int
+    timing: Timing
+    settings: str = ""
+    half_arithmetic: bool = False  # an fp32 file, computed with fewer bits
+    is_trial: bool = False  # a variant that is tried beside the main path: if it is wrong, only its row is lost
