@@ -1,0 +1,1 @@
+"""What an app's developer copies in. Users' text goes only into JSON and model metadata, never into source files."""

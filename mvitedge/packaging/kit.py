@@ -1,0 +1,120 @@
+"""The parts that every platform's package is made of."""
+
+import json
+import shutil
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import numpy as np
+from PIL import Image
+
+from mvitedge.artifacts import ARTIFACTS
+from mvitedge.bundle import Bundle
+from mvitedge.errors import CheckError
+from mvitedge.heads import Head, unit_length
+from mvitedge.manifest import Parity
+from mvitedge.parity import FP16_COSINE, MEAN_COSINE
+from mvitedge.runtimes import open_runner
+from mvitedge.verification import failure, run_gate
+from mvitedge.wording import architecture_name, input_description
+
+TEMPLATES = Path(__file__).parent / "templates"
+SELF_TEST_BORDER = 32
+
+
+@dataclass
+class Kit:
+    """Writes one artifact's package into `folder`."""
+
+    bundle: Bundle
+    artifact: str
+    folder: Path
+    web_runtime: Path | None = None
+    parity: dict[str, Parity] = field(default_factory=dict)
+
+    @cached_property
+    def head(self) -> Head:
+        return self.bundle.head(self.artifact)
+
+    def copy_model(self, name: str) -> None:
+        source = self.bundle.checked_artifact(self.artifact)
+        (shutil.copytree if source.is_dir() else shutil.copyfile)(source, self.folder / name)
+        self.gate(name, self.artifact)
+
+    def gate(self, name: str, made_from: str) -> None:
+        """Hold a file of the package to the limits of the artifact that it was made from."""
+        bundle = self.bundle
+        runner = open_runner(self.folder / name)
+        parity = run_gate(
+            runner, ARTIFACTS[made_from].precision, bundle.manifest, bundle.head(made_from), bundle.vectors()
+        )
+        if not parity.passed:
+            raise CheckError(f"{failure(name, parity)} Nothing was written.")
+        self.parity[name] = parity
+
+    def copy_templates(self, platform: str, *names: str) -> None:
+        for name in names:
+            shutil.copyfile(TEMPLATES / platform / name, self.folder / name)
+
+    def write_description(self) -> None:
+        """model.json, labels.json, the whitened metric, and the self-test picture."""
+        manifest, head, precision = self.bundle.manifest, self.head, ARTIFACTS[self.artifact].precision
+        self._write_json("labels.json", manifest.labels)
+        if head.classes is not None and head.classes.precision is not None:
+            head.classes.precision.astype("<f4").tofile(self.folder / "metric.bin")
+        size = manifest.preprocessing
+        description = {
+            "preprocessing": size.model_dump(exclude={"mean", "std", "channel_order"}),  # those are inside the graph
+            "metric": head.metric,
+            "temperature": head.temperature,
+            # Taught classes stay valid for as long as this does.
+            "embedding_space": f"{manifest.backbone_hash[:16]}-{precision}-{size.height}x{size.width}",
+            "self_test": {
+                "embedding": self._write_self_test().tolist(),
+                "least_cosine": MEAN_COSINE.get(precision, FP16_COSINE),
+            },
+        }
+        self._write_json("model.json", description)
+
+    def write_readme(self, platform: str, **values: object) -> None:
+        manifest = self.bundle.manifest
+        templates = jinja2.Environment(
+            loader=jinja2.FileSystemLoader(TEMPLATES),
+            undefined=jinja2.StrictUndefined,
+            trim_blocks=True,
+            keep_trailing_newline=True,
+        )
+        text = templates.get_template(f"{platform}/README.md").render(
+            name=architecture_name(manifest.architecture),
+            classes=len(manifest.labels),
+            metric=manifest.metric,
+            precision=ARTIFACTS[self.artifact].precision,
+            input=input_description(manifest.preprocessing),
+            **values,
+        )
+        (self.folder / "README.md").write_text(text, encoding="utf-8")
+
+    def _write_self_test(self) -> np.ndarray:
+        """A test vector, framed so that the client's resize is a copy and its crop must find it.
+
+        Returns PyTorch's embedding.
+        """
+        size, vectors = self.bundle.manifest.preprocessing, self.bundle.vectors()
+        expected = unit_length(vectors.features)
+        # A compressed model is held to a mean cosine, which only its best vector is sure to reach.
+        best = int((self.bundle.runner(self.artifact).run(vectors.images).embedding * expected).sum(axis=1).argmax())
+        width = size.resize_width + (0 if size.stretch else 2 * SELF_TEST_BORDER)
+        offset = round if size.crop_rounding == "even" else int
+        picture = Image.new("RGB", (width, size.resize_height), "magenta")
+        picture.paste(
+            Image.fromarray(vectors.images[best]),
+            (offset((width - size.width) / 2), offset((size.resize_height - size.height) / 2)),
+        )
+        picture.save(self.folder / "self_test.png")
+        return expected[best]
+
+    def _write_json(self, name: str, value: Any) -> None:
+        (self.folder / name).write_text(json.dumps(value, ensure_ascii=False, indent=1) + "\n", encoding="utf-8")
