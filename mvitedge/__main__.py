@@ -1,0 +1,3 @@
+from mvitedge.cli.main import main
+
+main()

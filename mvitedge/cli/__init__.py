@@ -1,0 +1,1 @@
+"""Argument parsing and printing. Each command imports its work late, so that `--help` loads none of it."""

@@ -1,0 +1,66 @@
+"""The `mvitedge` command."""
+
+import io
+import sys
+from collections.abc import Callable, Sequence
+from typing import Annotated
+
+import typer
+
+from mvitedge import __version__
+from mvitedge.cli import bench, making, using
+from mvitedge.cli.terminal import complain, live_progress
+from mvitedge.errors import InputError, MvitedgeError
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+COMMANDS: dict[str, Callable[..., None]] = {
+    "demo": making.demo,
+    "export": making.export,
+    "predict": using.predict,
+    "eval": using.evaluate,
+    "verify": using.verify,
+    "add": making.add,
+    "remove": making.remove,
+    "learn": making.learn,
+    "bench": bench.bench,
+    "package": making.package,
+    "doctor": using.doctor,
+}
+for _name, _command in COMMANDS.items():
+    app.command(_name)(_command)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"mvitedge {__version__}")
+        raise typer.Exit
+
+
+@app.callback(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+def _root(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    """Verified, fast MobileViT and iCaRL classifiers for phones, browsers, boards and CUDA.
+
+    Exit status: 0 done, 1 a check failed, 2 the input or the environment is wrong.
+    """
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a label that the terminal cannot show is no failure
+    try:
+        with live_progress():
+            app(arguments, prog_name="mvitedge")
+    except MvitedgeError as error:
+        complain(str(error))
+        sys.exit(error.exit_status)
+    except ModuleNotFoundError as error:
+        complain(
+            f"This command needs {error.name}, which is not installed. Run: pip install {str(error.name).split('.')[0]}"
+        )
+        sys.exit(InputError.exit_status)
+    except OSError as error:
+        complain(f"{error.filename or 'The system refused'}: {error.strerror or error}.")
+        sys.exit(InputError.exit_status)

@@ -1,0 +1,102 @@
+"""The commands that read a bundle or the machine."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import mvitedge
+from mvitedge.cli import options
+from mvitedge.cli.options import flag, option
+from mvitedge.cli.terminal import complain, print_json, print_table, say
+from mvitedge.errors import CheckError, InputError
+
+
+def predict(
+    bundle: options.BundlePath,
+    photos: Annotated[list[Path], typer.Argument(metavar="PHOTO...", help="Photos, or folders of them.")],
+    artifact: options.Artifact = None,
+    provider: options.Provider = "cpu",
+    top: Annotated[int, option("N", "How many classes to give (default: 3).", "--top")] = 3,
+    as_json: options.Json = False,
+) -> None:
+    """Classify photos."""
+    from mvitedge.photo_folders import find_photos
+
+    classifier = mvitedge.Classifier(bundle, artifact, provider)
+    all_read = True
+    for photo in [file for path in photos for file in (find_photos(path) if path.is_dir() else [path])]:
+        try:
+            prediction = classifier.predict(photo, top)
+        except InputError as error:
+            complain(f"{error}.")
+            all_read = False
+            continue
+        if as_json:
+            print_json(vars(prediction) | {"execution": classifier.runner.execution})
+        else:
+            others = ", ".join(f"{other.label} {other.probability:.1%}" for other in prediction.top[1:])
+            say(f"{photo}: {prediction.label} {prediction.probability:.1%}" + (f"  ({others})" if others else ""))
+    if not all_read:
+        raise typer.Exit(InputError.exit_status)
+
+
+def evaluate(
+    bundle: options.BundlePath,
+    photos: options.Photos,
+    artifact: options.Artifact = None,
+    provider: options.Provider = "cpu",
+    every_class: Annotated[bool, flag("--all", "List every class, not only the weakest.")] = False,
+    save: options.Save = False,
+    as_json: options.Json = False,
+) -> None:
+    """Measure accuracy on photos that were not enrolled."""
+    from mvitedge.cli.summaries import print_evaluation
+
+    result = mvitedge.evaluate(bundle, photos, artifact=artifact, provider=provider)
+    if as_json:
+        print_json(result)
+    else:
+        print_evaluation(result, every_class)
+    if save:
+        mvitedge.save_results(bundle, evaluations=[result])
+
+
+def verify(bundle: options.BundlePath, as_json: options.Json = False) -> None:
+    """Check a bundle's files against its checksums and test vectors."""
+    from mvitedge.cli.summaries import parity_cells
+
+    result = mvitedge.verify(bundle)
+    if as_json:
+        print_json({"passed": result.passed, "checks": result.checks})
+    else:
+        rows = [
+            (
+                check.artifact,
+                *(
+                    parity_cells(check.parity)
+                    if check.parity
+                    else ("checksum only" if check.not_run else "FAILED", "", "not run")
+                ),
+            )
+            for check in result.checks
+        ]
+        print_table(("artifact", "parity", "embedding", "run"), rows)
+    for check in result.checks:
+        if check.problem:
+            complain(check.problem)
+    if not result.passed:
+        raise typer.Exit(CheckError.exit_status)
+
+
+def doctor(as_json: options.Json = False) -> None:
+    """Say what this machine can do, and how to get the rest."""
+    diagnosis = mvitedge.doctor()
+    if as_json:
+        print_json(diagnosis)
+        return
+    say(diagnosis.processor)
+    say(", ".join(f"{name} {version}" for name, version in diagnosis.libraries.items()))
+    say()
+    rows = [(ability.name, "yes" if ability.available else "no", ability.detail) for ability in diagnosis.abilities]
+    print_table(("ability", "here", "detail"), rows)

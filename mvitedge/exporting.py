@@ -1,0 +1,178 @@
+"""`export`: from a model to a bundle that has passed the parity gate."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import nn
+
+from mvitedge import export_inputs
+from mvitedge.artifacts import ARTIFACTS
+from mvitedge.backbone_writer import BackboneWriter
+from mvitedge.bundle import MANIFEST, Bundle, open_bundle
+from mvitedge.bundle_writer import seal
+from mvitedge.checkpoints.sources import Source, backbone_hash, describe, load_source
+from mvitedge.compression.layers import PROBE_PICTURES
+from mvitedge.errors import InputError
+from mvitedge.export_inputs import Classes, Photo
+from mvitedge.export_plan import Names, assign_photos, plan_artifacts
+from mvitedge.heads import Head
+from mvitedge.learning.folder import is_learner, open_learner
+from mvitedge.learning.learner import Learner
+from mvitedge.machine import library_versions
+from mvitedge.manifest import Description, Manifest, Metric, Origin
+from mvitedge.measurements import MEASUREMENTS
+from mvitedge.models.catalogue import Network
+from mvitedge.photo_folders import find_classes, find_photos
+from mvitedge.preprocessing import Overrides, Preprocessing, Size, resolve
+from mvitedge.progress import stage
+from mvitedge.prototypes import embed_classes, prototype_head
+from mvitedge.runtimes.onnx_runtime import OnnxRunner
+from mvitedge.storage import check_output, rewriting
+from mvitedge.vectors import VECTOR_COUNT, Reference, generated_pictures
+
+
+def export(
+    model: str | Path | nn.Module,
+    output: str | Path,
+    *,
+    classes: str | Path | None = None,
+    labels: str | Path | Sequence[str] | None = None,
+    preprocess: str | Preprocessing | None = None,
+    size: Size | None = None,
+    overrides: Overrides | None = None,
+    heads: int | Sequence[int] | None = None,
+    weights_key: str | None = None,
+    metric: str | None = None,
+    formats: Names | None = None,
+    compress: Names = (),
+    calibration: str | Path | None = None,
+    dynamic_batch: bool = False,
+    force: bool = False,
+) -> Bundle:
+    """Export a weights file, model folder, Hugging Face id, learner folder or module of `mvitedge.models`.
+
+    With `classes` the head is a prototype matrix; without, the learner's prototypes or the model's own classifier.
+    Raises InputError for bad input and CheckError where a saved file does not match PyTorch. Either way `output` is
+    left as it was.
+    """
+    output = Path(output)
+    check_output(output, MANIFEST, Manifest, force)
+    names = plan_artifacts(formats, compress)
+    learner = open_learner(model) if isinstance(model, str | Path) and is_learner(Path(model)) else None
+    chosen_metric = _choose_metric(metric, classes is not None, learner is not None)
+    if labels is not None and chosen_metric != "linear":
+        raise InputError(
+            "--labels names a linear classifier's outputs; prototypes are named by their folders. Leave it out."
+        )
+    class_photos = None if classes is None else find_classes(classes)
+    calibration_photos = None if calibration is None else find_photos(calibration)
+    precisions = {ARTIFACTS[name].precision for name in names}
+    if "int8" in precisions and chosen_metric == "linear" and calibration is None:
+        raise InputError(
+            "int8 needs photos to calibrate on. Add --calibration PHOTOS, or use --compress w8, which needs none."
+        )
+
+    source = (
+        load_source(model, heads, weights_key, preprocess is None)
+        if learner is None
+        else _learner_source(learner, heads)
+    )
+    preprocessing = resolve(source.preprocessing, preprocess, size, overrides)
+    if learner is not None and preprocessing != learner.preprocessing:
+        raise InputError(
+            "A learner's preprocessing is fixed by its first step. Leave out --preprocess, --size and the like."
+        )
+    if class_photos is not None:
+        head_classes = export_inputs.classes_from_folders(class_photos)
+    elif learner is not None:
+        head_classes = export_inputs.classes_from_learner(learner)
+    else:
+        head_classes = export_inputs.classes_from_classifier(source, labels)
+    description = Description(
+        labels=head_classes.labels,
+        preprocessing=preprocessing,
+        architecture=describe(source.network),
+        source=source.origin,
+        backbone_hash=backbone_hash(source.network),
+        metric=chosen_metric,
+        dynamic_batch=dynamic_batch,
+        tools=library_versions(),
+    )
+    with rewriting(output, discard=(*ARTIFACTS, MEASUREMENTS)) as staging:
+        check_output(output, MANIFEST, Manifest, force)  # another writer may have been first
+        _write_bundle(staging, source.network, description, names, head_classes, calibration_photos, learner)
+    return open_bundle(output)
+
+
+def _write_bundle(
+    folder: Path,
+    network: Network,
+    description: Description,
+    names: Sequence[str],
+    classes: Classes,
+    calibration: Sequence[Path] | None,
+    learner: Learner | None,
+) -> None:
+    preprocessing = description.preprocessing
+    read = export_inputs.photo_reader(preprocessing, learner)
+    calibrates = any(ARTIFACTS[name].precision in ("w8", "int8") for name in names)
+    roles = assign_photos(
+        _resolved(classes.photos), None if calibration is None else _resolved(calibration), calibrates
+    )
+    gate_pixels, calibration_pixels = list(read(roles.gate)), list(read(roles.calibration))
+    if calibrates and not calibration_pixels:  # other pictures than the gate's
+        calibration_pixels = list(generated_pictures(PROBE_PICTURES, preprocessing.height, preprocessing.width, seed=1))
+
+    onnx_names = [name for name in names if ARTIFACTS[name].format == "onnx"]
+    writer = BackboneWriter(folder, network, description)
+    writer.write_onnx(onnx_names, np.array(calibration_pixels))
+    if description.metric == "linear":
+        assert network.fc is not None
+        heads = dict.fromkeys(onnx_names, Head(network.fc.weight.detach().numpy(), network.fc.bias.detach().numpy()))
+    else:
+        runners = {name: OnnxRunner((folder / name).read_bytes(), name) for name in onnx_names}
+        embeddings = embed_classes(runners, read(classes.photos), classes.counts)
+        with stage("Fitting the head"):
+            heads = {name: prototype_head(groups, description.metric) for name, groups in embeddings.items()}
+    writer.write_coreml([name for name in names if name not in onnx_names])
+
+    with stage("Running the PyTorch reference"):
+        vectors = _reference(
+            network, description, generated_pictures(VECTOR_COUNT, preprocessing.height, preprocessing.width)
+        )
+        photos = _reference(network, description, np.array(gate_pixels)) if gate_pixels else None
+    seal(folder, description, {name: writer.written[name] for name in names}, heads, vectors, photos)
+
+
+def _resolved(photos: Sequence[Photo]) -> list[Photo]:
+    """So that one photo under two paths cannot be both calibrated on and held out."""
+    return [photo.resolve() if isinstance(photo, Path) and photo.exists() else photo for photo in photos]
+
+
+@torch.no_grad()
+def _reference(network: Network, description: Description, pixels: np.ndarray) -> Reference:
+    """What the unmodified module gives, one image at a time to keep memory low."""
+    images = torch.from_numpy(description.preprocessing.network_input(pixels)).split(1)
+    features = torch.cat([network.features(image) for image in images]).numpy()
+    if not np.isfinite(features).all():
+        raise InputError("The model itself gives NaN or infinity in PyTorch. Check its weights and --preprocess.")
+    logits = torch.cat([network(image) for image in images]).numpy() if description.metric == "linear" else None
+    return Reference(pixels, features, logits)
+
+
+def _choose_metric(metric: str | None, has_classes: bool, is_from_learner: bool) -> Metric:
+    if metric not in (None, "cosine", "whitened"):
+        raise InputError(f"There is no metric named {metric!r}. Use --metric cosine or --metric whitened.")
+    if has_classes or is_from_learner:
+        return "cosine" if metric == "cosine" or (metric is None and not has_classes) else "whitened"
+    if metric is not None:
+        raise InputError("--metric applies to prototypes. Add --classes PHOTOS, or leave it out.")
+    return "linear"
+
+
+def _learner_source(learner: Learner, heads: int | Sequence[int] | None) -> Source:
+    if heads is not None:
+        raise InputError("A learner's head count is fixed by its first step. Leave out --heads.")
+    return Source(learner.network, Origin(name=learner.source.name, layout="learner"), learner.preprocessing)
