@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
-from PIL import Image, ImageCms, ImageOps
+from PIL import ExifTags, Image, ImageCms, ImageOps
 
 MAX_PIXELS = 256_000_000
 BACKGROUND = (255, 255, 255)  # what transparency is laid on
@@ -25,6 +25,7 @@ LONGEST_WHOLE_RESIZE = 8  # times the crop's area
 if Image.MAX_IMAGE_PIXELS is not None:
     Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
 
+Box = tuple[float, float, float, float]
 Picture = str | Path | IO[bytes] | Image.Image
 
 
@@ -50,17 +51,23 @@ def _pixels(image: Image.Image, geometry: Mapping[str, Any], margin: tuple[int, 
     pixel_count = image.width * image.height
     if pixel_count > MAX_PIXELS:
         raise ValueError(f"{pixel_count / 1e6:.0f} megapixels is past the limit of {MAX_PIXELS // 10**6}")
-    stored_size = image.size
+    width, height = image.size
+    reduction = 1
     if pixel_count > REDUCED_DECODE_FROM_PIXELS:
         side = math.ceil(REDUCED_DECODE_MARGIN * max(geometry["resize_height"], geometry["resize_width"]))
-        image.draft(None, (side, side))
-    reduction = max(stored_size) / max(image.size)
-    profile = image.info.get("icc_profile")
+        if reduced := image.draft(None, (side, side)):  # JPEG alone can
+            reduction = round(width / reduced[1][2])
+    image.load()  # a TIFF turns itself upright here
+    profile, orientation = image.info.get("icc_profile"), image.getexif().get(ExifTags.Base.Orientation)
     ImageOps.exif_transpose(image, in_place=True)
-    # A reduced decode rounds its size up, so the shape of the resize comes from the stored size.
-    upright = sorted(stored_size, reverse=image.width > image.height) if reduction > 1 else image.size
-    cropped = _resize_and_crop(_opaque(image), upright[0], upright[1], geometry, margin)
-    return np.asarray(_in_srgb(cropped, profile))
+    width, height = (
+        image.size if reduction == 1 else (height, width) if orientation in (5, 6, 7, 8) else (width, height)
+    )
+    # A reduced decode ends in part of a pixel, which turning may have moved to the left or the top.
+    left = image.width - width / reduction if orientation in (2, 3, 6, 7) else 0
+    top = image.height - height / reduction if orientation in (3, 4, 7, 8) else 0
+    box = (left, top, min(left + width / reduction, image.width), min(top + height / reduction, image.height))
+    return np.asarray(_in_srgb(_resize_and_crop(_opaque(image), box, width, height, geometry, margin), profile))
 
 
 def _opaque(image: Image.Image) -> Image.Image:
@@ -81,8 +88,9 @@ def _opaque(image: Image.Image) -> Image.Image:
 
 
 def _resize_and_crop(
-    image: Image.Image, width: int, height: int, geometry: Mapping[str, Any], margin: tuple[int, int]
+    image: Image.Image, box: Box, width: int, height: int, geometry: Mapping[str, Any], margin: tuple[int, int]
 ) -> Image.Image:
+    """`box` is the part of `image` that stands for a photo of `width` x `height`."""
     new_width, new_height = geometry["resize_width"], geometry["resize_height"]
     if not geometry["stretch"]:
         if new_width * height >= new_height * width:
@@ -95,11 +103,12 @@ def _resize_and_crop(
     crop_width, crop_height = geometry["width"] + 2 * margin[1], geometry["height"] + 2 * margin[0]
     resample = Image.Resampling[geometry["filter"].upper()]
     if new_width * new_height <= LONGEST_WHOLE_RESIZE * crop_width * crop_height:
-        return image.resize((new_width, new_height), resample).crop((left, top, left + crop_width, top + crop_height))
+        resized = image.resize((new_width, new_height), resample, box)
+        return resized.crop((left, top, left + crop_width, top + crop_height))
     # Resizing all of a very long picture could take gigabytes.
-    across, down = image.width / new_width, image.height / new_height
-    right, bottom = min((left + crop_width) * across, image.width), min((top + crop_height) * down, image.height)
-    return image.resize((crop_width, crop_height), resample, box=(left * across, top * down, right, bottom))
+    x0, x1 = np.interp([left, left + crop_width], [0, new_width], box[0::2]).tolist()
+    y0, y1 = np.interp([top, top + crop_height], [0, new_height], box[1::2]).tolist()
+    return image.resize((crop_width, crop_height), resample, (x0, y0, x1, y1))
 
 
 def _in_srgb(image: Image.Image, profile: bytes | None) -> Image.Image:

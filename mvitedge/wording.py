@@ -27,7 +27,7 @@ def input_description(preprocessing: Preprocessing) -> str:
 
 
 def file_size(size_bytes: int) -> str:
-    return f"{size_bytes / 1e6:.2f} MB"
+    return f"{size_bytes / 1e6:.2f} MB" if size_bytes >= 1e5 else f"{size_bytes / 1e3:.1f} kB"
 
 
 def counted(count: int, noun: str) -> str:

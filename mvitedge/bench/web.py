@@ -63,7 +63,7 @@ def measure(request: Request) -> list[Timed]:
         url = f"http://{socket.gethostname() if host == '0.0.0.0' else host}:{server.server_port}{server.prefix}"
         if browser is None:
             log.info("Open %s in the browser to be timed, and keep it in front.", url)
-        with _headless(browser, url) if browser else nullcontext() as process:
+        with headless(browser, url) if browser else nullcontext() as process:
             return [
                 _timed(_next_result(server, process), batch, threads, browser is not None)
                 for batch, threads in track(paths, "Timing", len(paths))
@@ -90,7 +90,7 @@ def _address(serve: str | None) -> tuple[str, int]:
 
 
 @contextmanager
-def _headless(browser: str, url: str) -> Iterator[subprocess.Popen[bytes]]:
+def headless(browser: str, url: str) -> Iterator[subprocess.Popen[bytes]]:
     as_root = hasattr(os, "geteuid") and os.geteuid() == 0  # Chromium's sandbox refuses root
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as profile:
         flags = ["--headless", "--disable-gpu", *QUIET_FLAGS, f"--user-data-dir={profile}", *["--no-sandbox"] * as_root]

@@ -10,6 +10,7 @@ from mvitedge.progress import stage
 from mvitedge.quiet import quiet_libraries
 
 EXPLICIT_PREFIX = "hf:"
+ANSWER_SECONDS = 10
 _FILE_SUFFIXES = (".safetensors", ".pth", ".pt", ".bin", ".ckpt", ".tar", ".pkl", ".onnx", ".zip", ".json")
 
 
@@ -28,22 +29,26 @@ def hub_id(name: str) -> str | None:
 
 
 def download(repository: str) -> Path:
-    """The cached folder that holds the repository's config files and weights."""
+    """The cached folder that holds the repository's config files and weights. With no hub, the cache alone serves."""
     with stage(f"Fetching {repository}"), quiet_libraries():
-        config = _fetch(repository, CONFIG)
-        if config is None:
-            raise InputError(f"{repository} has no {CONFIG}. Give a model saved by timm or transformers.")
-        if "architecture" not in read_config(config, repository):  # also refuses other models before their weights
-            _fetch(repository, PROCESSOR_CONFIG)
-        any(_fetch(repository, name) for name in WEIGHTS_FILES)
-    return config.parent
+        trouble = _why_unreachable(repository)
+        config = _fetch(repository, CONFIG, cache_only=bool(trouble))
+        if config is not None:
+            if "architecture" not in read_config(config, repository):  # also refuses other models before their weights
+                _fetch(repository, PROCESSOR_CONFIG, cache_only=bool(trouble))
+            if any(_fetch(repository, name, cache_only=bool(trouble)) for name in WEIGHTS_FILES):
+                return config.parent
+    if trouble:
+        raise _cannot_fetch(repository, trouble)
+    raise InputError(f"{repository} lacks {CONFIG} or its weights. Give a model saved by timm or transformers.")
 
 
-def _fetch(repository: str, name: str) -> Path | None:
-    from huggingface_hub import errors, hf_hub_download
+def _why_unreachable(repository: str) -> Exception | None:
+    """Asks once. A download would retry for half a minute before it gave up."""
+    from huggingface_hub import errors, get_hf_file_metadata, hf_hub_url
 
     try:
-        return Path(hf_hub_download(repository, name))
+        get_hf_file_metadata(hf_hub_url(repository, CONFIG), timeout=ANSWER_SECONDS)
     except errors.GatedRepoError as error:
         raise InputError(
             f"{repository} is gated. Accept its terms on Hugging Face, then run `hf auth login`."
@@ -56,7 +61,23 @@ def _fetch(repository: str, name: str) -> Path | None:
     except errors.RemoteEntryNotFoundError:
         return None
     except Exception as error:  # the hub client's own errors, and those of the HTTP library beneath it
-        raise SetupError(
-            f"Cannot fetch {repository} from Hugging Face ({first_line(error.__cause__ or error)[:120]}). "
-            "Check the name and the connection, or give a local folder."
-        ) from error
+        return error
+    return None
+
+
+def _fetch(repository: str, name: str, cache_only: bool) -> Path | None:
+    from huggingface_hub import errors, hf_hub_download
+
+    try:
+        return Path(hf_hub_download(repository, name, local_files_only=cache_only))
+    except Exception as error:
+        if cache_only or isinstance(error, errors.RemoteEntryNotFoundError):
+            return None
+        raise _cannot_fetch(repository, error) from error
+
+
+def _cannot_fetch(repository: str, error: Exception) -> SetupError:
+    return SetupError(
+        f"Cannot fetch {repository} from Hugging Face ({first_line(error)[:120]}). "
+        "Check the name and the connection, or give a local folder."
+    )

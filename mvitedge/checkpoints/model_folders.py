@@ -17,7 +17,8 @@ WEIGHTS_FILES = ("model.safetensors", "pytorch_model.bin")
 
 _TIMM_ARCHITECTURES = ("mobilevit_xxs", "mobilevit_xs", "mobilevit_s", "resnet18")
 # Settings that change the result but no tensor's shape, so that strict loading would not notice them.
-_TRANSFORMERS_FIXED = {
+_FIXED: dict[str, tuple[object, ...]] = {
+    "global_pool": ("avg",),
     "hidden_act": ("silu", "swish"),
     "layer_norm_eps": (1e-5,),
     "output_stride": (32,),
@@ -44,14 +45,10 @@ def read_config(path: Path, origin: str) -> dict[str, Any]:
         raise InputError(f"{origin} is a MobileViTv2, a different architecture. {SUPPORTED}.")
     if kind not in (*_TIMM_ARCHITECTURES, "mobilevit"):
         raise InputError(f"{origin} is another architecture ({kind}). {SUPPORTED}.")
-    changed = {
-        name: config[name] for name, usual in _TRANSFORMERS_FIXED.items() if config.get(name, usual[0]) not in usual
-    }
-    changed |= {
-        name: value for name, value in (config.get("model_args") or {}).items() if name not in _TIMM_HARMLESS_ARGUMENTS
-    }
-    if config.get("global_pool", "avg") != "avg":
-        changed["global_pool"] = config["global_pool"]
+    arguments = config.get("model_args") or {}
+    settings = config | arguments
+    changed = {name: settings[name] for name, usual in _FIXED.items() if settings.get(name, usual[0]) not in usual}
+    changed |= {name: value for name, value in arguments.items() if name not in (*_FIXED, *_TIMM_HARMLESS_ARGUMENTS)}
     if changed:
         raise InputError(f"{origin} changes the architecture ({changed}). {SUPPORTED}, as published.")
     return config

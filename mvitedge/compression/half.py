@@ -11,9 +11,12 @@ from mvitedge.formats.onnx_graph import FEATURES, IMAGE, GraphPatch, constants_o
 
 def compress_fp16(backbone: onnx.ModelProto) -> Compressed:
     model = copy.deepcopy(backbone)
+    resize_settings = {name for node in model.graph.node if node.op_type == "Resize" for name in node.input[1:]}
     with np.errstate(over="ignore"):  # the gate reports an overflow
         halves = {
-            name: value.astype(np.float16) for name, value in constants_of(model).items() if value.dtype == np.float32
+            name: value.astype(np.float16)
+            for name, value in constants_of(model).items()
+            if value.dtype == np.float32 and name not in resize_settings
         }
     set_constants(model, halves)
     for node in model.graph.node:

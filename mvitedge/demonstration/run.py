@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -21,10 +21,10 @@ from mvitedge.storage import check_output, rewriting
 from mvitedge.verification import verify
 
 MARKER = "demo.json"
-STEPS = {"step1": ("red disc", "red star", "blue disc", "green star"), "step2": ("blue star", "green triangle")}
-ADDED_CLASS = "yellow disc"
+STEPS = {"step1": ("red disc", "red star", "blue disc", "blue star"), "step2": ("green disc", "yellow star")}
+ADDED_CLASS = "green star"
 TRAINING_PICTURES, ADDED_PICTURES, TEST_PICTURES = 64, 10, 30
-EPOCHS = 12
+TRAINING: dict[str, Any] = {"backbone": "mobilevit_xxs", "size": 64, "memory": 120, "epochs": 14}
 
 
 class DemoMarker(Record):
@@ -48,7 +48,7 @@ def demo(output: str | Path = "mvitedge-demo", *, force: bool = False) -> DemoRe
         _draw(photos)
         for number, (step, labels) in enumerate(STEPS.items(), start=1):
             log.info("%d/5 learn: MobileViT-XXS learns %s", number, ", ".join(labels))
-            learn(learner, photos / step, backbone="mobilevit_xxs", size=64, memory=120, epochs=EPOCHS)
+            learn(learner, photos / step, **TRAINING)
         log.info("3/5 export: ONNX and Core ML, checked against PyTorch")
         export(learner, bundle)
         log.info("4/5 add: %s, from %d pictures and with no training", ADDED_CLASS, ADDED_PICTURES)

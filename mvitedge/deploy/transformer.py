@@ -22,6 +22,8 @@ class OneHeadAttention(nn.Module):
         self.out = out.after(value).linear()
 
     def forward(self, tokens: Tensor, length: int) -> Tensor:
+        if length == 1:  # a lone token attends to itself
+            return self.out(tokens)
         width = tokens.shape[1]
         sequences = tokens.reshape(-1, length, width)
         weights = (self.query(tokens).reshape(-1, length, width) @ sequences.transpose(1, 2)).softmax(dim=-1)
@@ -42,6 +44,8 @@ class ManyHeadAttention(nn.Module):
         self.out = Affine(out.weight, out.after(value).bias).linear()
 
     def forward(self, tokens: Tensor, length: int) -> Tensor:
+        if length == 1:
+            return self.out(self.value(tokens))
         shape = (length, -1, self.head_width)  # (patch, batch * position * head, head width)
         query, key, value = (layer(tokens).reshape(shape) for layer in (self.query, self.key, self.value))
         weights = (query.transpose(0, 1) @ key.permute(1, 2, 0)).softmax(dim=-1)

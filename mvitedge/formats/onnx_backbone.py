@@ -1,10 +1,11 @@
 """Traces the twin to a simplified ONNX graph, from `image` to `features`."""
 
+import numpy as np
 import onnx
 import onnxsim
 import torch
 
-from mvitedge.formats.onnx_graph import BATCH, FEATURES, IMAGE, remove_unused, with_shapes
+from mvitedge.formats.onnx_graph import BATCH, FEATURES, IMAGE, GraphPatch, remove_unused, shape_of, with_shapes
 from mvitedge.formats.onnx_variants import PLAIN_OPSET
 from mvitedge.quiet import quiet_libraries
 
@@ -25,7 +26,21 @@ def onnx_backbone(program: torch.export.ExportedProgram) -> onnx.ModelProto:
         )
         assert exported is not None
         model, _ = onnxsim.simplify(exported.model_proto)
+    _resize_by_scales(model.graph)
     return _at_lowest_opset(_tidied(model))
+
+
+def _resize_by_scales(graph: onnx.GraphProto) -> None:
+    """With sizes, a Resize needs the batch at run time and has blank inputs, and mobile providers split the graph there."""
+    shapes = {value.name: shape_of(value) for value in graph.value_info}
+    patch = GraphPatch(graph)
+    for node in graph.node:
+        if node.op_type == "Resize":
+            before, after = (np.array(shapes[name][2:], np.float32) for name in (node.input[0], node.output[0]))
+            # The size is the floor of a product, so a scale that was rounded down would lose a pixel.
+            scales = np.where(after == before, 1, np.nextafter(after / before, np.float32(np.inf)))
+            name = node.output[0]
+            node.input[1:] = [patch.constant(f"{name}.region", []), patch.constant(f"{name}.scales", [1, 1, *scales])]
 
 
 def _tidied(model: onnx.ModelProto) -> onnx.ModelProto:

@@ -36,7 +36,7 @@ class Recipe(Record):
 
 
 PAPER = Recipe(optimizer="sgd", epochs=70, lr=2.0, batch_size=128, weight_decay=1e-5)
-MOBILEVIT_FROM_SCRATCH = Recipe(optimizer="adamw", epochs=30, lr=2e-3, batch_size=32, weight_decay=0.01)
+MOBILEVIT_FROM_SCRATCH = Recipe(optimizer="adamw", epochs=30, lr=1e-3, batch_size=16, weight_decay=0.01)
 FINE_TUNING = Recipe(optimizer="adamw", epochs=6, lr=5e-4, batch_size=16, weight_decay=0.01)
 
 

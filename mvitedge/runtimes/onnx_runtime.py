@@ -17,10 +17,12 @@ onnxruntime.disable_telemetry_events()
 
 
 def session_options(threads: int = 0) -> Any:
-    """Default options. No thread count means one for each physical core."""
+    """No thread count means one for each physical core."""
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     options.log_severity_level = 4  # failures arrive as exceptions
+    if not threads:  # then photos are decoded, or other sessions run, beside it: spinning would starve them
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     # A model from elsewhere must not pull in other files as its weights.
     options.add_session_config_entry("session.model_external_initializers_file_folder_path", os.devnull)
     return options

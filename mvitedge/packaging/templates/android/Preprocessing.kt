@@ -4,8 +4,11 @@ import kotlin.math.PI
 import kotlin.math.abs
 import kotlin.math.max
 import kotlin.math.min
+import kotlin.math.round
 import kotlin.math.roundToInt
 import kotlin.math.sin
+
+private const val ONE = 1 shl 22 // weights are rounded to this fixed point, as Pillow rounds them
 
 /** The same antialiased resize and centre crop as mvitedge. The fields are those of `preprocessing` in model.json. */
 class Preprocessing(
@@ -49,7 +52,7 @@ class Preprocessing(
             val first = max(0, (centre - reach).roundToInt())
             val weights = DoubleArray(min(sourceSize, (centre + reach).roundToInt()) - first) { weight(abs(first + it + 0.5 - centre) / blur) }
             val total = weights.sum()
-            Taps(first, DoubleArray(weights.size) { weights[it] / total })
+            Taps(first, DoubleArray(weights.size) { round(weights[it] / total * ONE) / ONE })
         }
     }
 

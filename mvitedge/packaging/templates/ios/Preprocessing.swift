@@ -38,7 +38,8 @@ struct Preprocessing: Decodable {
             let first = max(0, Int((centre - reach).rounded())), end = min(sourceSize, Int((centre + reach).rounded()))
             let weights = (first..<end).map { (at: Int) -> Double in weight(abs(Double(at) + 0.5 - centre) / blur) }
             let total = weights.reduce(0, +)
-            return (first, weights.map { $0 / total })
+            let one = Double(1 << 22)  // weights are rounded to this fixed point, as Pillow rounds them
+            return (first, weights.map { (weight: Double) -> Double in (weight / total * one).rounded() / one })
         }
     }
 

@@ -6,6 +6,7 @@ const FILTERS = {
   bicubic: { reach: 2, weight: (x) => (x < 1 ? (1.5 * x - 2.5) * x * x + 1 : ((2.5 - 0.5 * x) * x - 4) * x + 2) },
   lanczos: { reach: 3, weight: (x) => sinc(x) * sinc(x / 3) },
 };
+const ONE = 2 ** 22; // weights are rounded to this fixed point, as Pillow rounds them
 const MOST_CANVAS_PIXELS = 4e6; // phones refuse large canvases, so the browser shrinks big photos this far first
 
 /** RGB in 0..1 as planes (3 x height x width), from a File or a Blob. */
@@ -61,12 +62,12 @@ function taps(sourceSize, resizedSize, cropSize, { filter, crop_rounding }) {
     const length = Math.min(sourceSize, Math.round(centre + reach * blur)) - first;
     const weights = Float64Array.from({ length }, (_, step) => weight(Math.abs(first + step + 0.5 - centre) / blur));
     const total = weights.reduce((sum, value) => sum + value);
-    return { first, weights: weights.map((value) => value / total) };
+    return { first, weights: weights.map((value) => Math.round((value / total) * ONE)) };
   });
 }
 
 function mix({ first, weights }, values, start, stride) {
   let sum = 0;
   for (let step = 0; step < weights.length; step++) sum += weights[step] * values[start + (first + step) * stride];
-  return Math.round(sum);
+  return Math.round(sum / ONE);
 }

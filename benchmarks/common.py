@@ -1,0 +1,57 @@
+"""What the benchmark scripts share: the data folder, interleaved timing, and result files."""
+
+import json
+import os
+import statistics
+import sys
+import time
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from mvitedge.machine import library_versions, processor_name
+
+RESULTS = Path(__file__).parent / "results"
+
+
+def data_folder() -> Path:
+    if "MVITEDGE_TEST_DATA" not in os.environ:
+        sys.exit("Set MVITEDGE_TEST_DATA to the data folder that docs/development.md describes.")
+    return Path(os.environ["MVITEDGE_TEST_DATA"])
+
+
+def backbones() -> dict[str, tuple[str, str | None]]:
+    """The trained backbones by short name: MODEL and --preprocess."""
+    weights = data_folder() / "weights"
+    return {
+        "xxs_backbone": (str(weights / "xxs_backbone.timm.safetensors"), "unit"),
+        "xxs_aerial": (str(weights / "xxs_aerial.cvnets.pth"), "imagenet"),
+        "resnet18": ("timm/resnet18.a1_in1k", None),
+    }
+
+
+def interleaved_ms(runs: Mapping[str, Callable[[], object]], rounds: int = 30, repeats: int = 3) -> dict[str, float]:
+    """Each contender's median time. They take turns, so that drift in the machine's speed falls on all alike."""
+    samples: dict[str, list[float]] = {name: [] for name in runs}
+    for _ in range(rounds):
+        for name, run in runs.items():
+            run()  # refills the caches after the last contender
+            for _ in range(repeats):
+                start = time.perf_counter()
+                run()
+                samples[name].append((time.perf_counter() - start) * 1e3)
+    return {name: statistics.median(times) for name, times in samples.items()}
+
+
+def save(name: str, results: Any) -> None:
+    """Write results/<name>.json, and print it."""
+    record = {
+        "processor": processor_name(),
+        "cores": os.cpu_count(),
+        "libraries": library_versions(),
+        "results": results,
+    }
+    rounded = json.loads(json.dumps(record), parse_float=lambda text: float(f"{float(text):.4g}"))
+    RESULTS.mkdir(exist_ok=True)
+    (RESULTS / f"{name}.json").write_text(json.dumps(rounded, indent=1) + "\n")
+    print(json.dumps(rounded["results"], indent=1))

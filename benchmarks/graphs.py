@@ -1,0 +1,47 @@
+"""The graphs that the speed benchmarks race: the plain export, and ours."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnxruntime
+import onnxsim
+import torch
+from common import data_folder
+
+import mvitedge
+from mvitedge.checkpoints.sources import load_source
+from mvitedge.compression.layers import find_layers
+from mvitedge.formats.onnx_graph import with_fixed_batch
+from mvitedge.models.catalogue import Network
+from mvitedge.quiet import quiet_libraries
+
+
+def reference_network(variant: str, heads: int | None) -> Network:
+    return load_source(data_folder() / f"reference/mobilevit_{variant}.safetensors", heads).network
+
+
+def plain_export(network: torch.nn.Module, size: int = 256, batch: int = 1) -> bytes:
+    """The baseline: the module as it is through torch.onnx.export and onnxsim."""
+    with quiet_libraries():
+        exported = torch.onnx.export(network, (torch.zeros(batch, 3, size, size),), input_names=["image"])
+        return onnxsim.simplify(exported.model_proto)[0].SerializeToString()
+
+
+def our_export(network: Network, folder: Path, **options: object) -> mvitedge.Bundle:
+    return mvitedge.export(network, folder, preprocess="unit", labels=list("0123456789"), formats="onnx", **options)
+
+
+def session_run(model: bytes, image: np.ndarray, threads: int = 1) -> Callable[[], np.ndarray]:
+    """Default session options but for the thread count."""
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    # Two threads spin for a while after a run, and would steal the next contender's core.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
+    return lambda: session.run(None, {"image": image})[0]
+
+
+def multiply_adds(model: bytes) -> int:
+    return sum(layer.multiply_adds for layer in find_layers(with_fixed_batch(onnx.load_from_string(model))))
