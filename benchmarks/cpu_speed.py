@@ -30,7 +30,7 @@ def peak_multiply_adds_per_ms() -> float:
     """What one core reaches in ONNX Runtime's own matrix product, at the best of a few sizes."""
     rates = []
     for size in (256, 512, 1024):
-        text = f'<ir_version: 8, opset_import: ["": 17]> g (float[{size},{size}] image) => (float[{size},{size}] y) {{ y = MatMul(image, w) }}'
+        text = '<ir_version: 8, opset_import: ["": 17]> g (float[N,N] image) => (float[N,N] y) { y = MatMul(image, w) }'
         model, square = onnx.parser.parse_model(text), np.ones((size, size), np.float32)
         model.graph.initializer.append(onnx.numpy_helper.from_array(square, "w"))
         rates.append(size**3 / interleaved_ms({"": session_run(model.SerializeToString(), square)}, rounds=10)[""])

@@ -15,7 +15,8 @@ PAGE = b"""<script type="module">
 import * as ort from "./ort.wasm.min.mjs";
 ort.env.wasm.numThreads = 1;
 const image = new ort.Tensor("float32", Float32Array.from({ length: 3 * 256 * 256 }, Math.random), [1, 3, 256, 256]);
-const sessions = { plain: await ort.InferenceSession.create("plain.onnx"), ours: await ort.InferenceSession.create("ours.onnx") };
+const sessions = {};
+for (const name of ["plain", "ours"]) sessions[name] = await ort.InferenceSession.create(`${name}.onnx`);
 const samples = { plain: [], ours: [] };
 for (let round = -8; round < 30; round++) {
   for (const name in sessions) {

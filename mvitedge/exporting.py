@@ -13,10 +13,9 @@ from mvitedge.backbone_writer import BackboneWriter
 from mvitedge.bundle import MANIFEST, Bundle, open_bundle
 from mvitedge.bundle_writer import seal
 from mvitedge.checkpoints.sources import Source, backbone_hash, describe, load_source
-from mvitedge.compression.layers import PROBE_PICTURES
 from mvitedge.errors import InputError
 from mvitedge.export_inputs import Classes, Photo
-from mvitedge.export_plan import Names, assign_photos, plan_artifacts
+from mvitedge.export_plan import CALIBRATION_PHOTOS, Names, assign_photos, plan_artifacts
 from mvitedge.heads import Head
 from mvitedge.learning.folder import is_learner, open_learner
 from mvitedge.learning.learner import Learner
@@ -123,7 +122,9 @@ def _write_bundle(
     )
     gate_pixels, calibration_pixels = list(read(roles.gate)), list(read(roles.calibration))
     if calibrates and not calibration_pixels:  # other pictures than the gate's
-        calibration_pixels = list(generated_pictures(PROBE_PICTURES, preprocessing.height, preprocessing.width, seed=1))
+        calibration_pixels = list(
+            generated_pictures(CALIBRATION_PHOTOS, preprocessing.height, preprocessing.width, seed=1)
+        )
 
     onnx_names = [name for name in names if ARTIFACTS[name].format == "onnx"]
     writer = BackboneWriter(folder, network, description)

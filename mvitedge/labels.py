@@ -48,7 +48,7 @@ def labels_from(data: object, origin: str) -> list[str]:
     for index, label in enumerate(data):
         if type(label) not in (str, int) or not str(label).strip():
             raise InputError(f"Label {index} of {origin} is {label!r}, not a name. Give each class one text.")
-    return [clean_label(str(label)) for label in data]
+    return [clean_label(str(label).strip()) for label in data]
 
 
 def _in_id_order(mapping: object, origin: str) -> object:

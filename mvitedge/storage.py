@@ -45,6 +45,8 @@ def rewriting(target: Path, discard: Collection[str] = ()) -> Iterator[Path]:
             shutil.rmtree(staging, ignore_errors=True)  # what a killed writer left
             staging.mkdir()
             try:
+                if target.is_dir():
+                    shutil.copymode(target, staging)  # a private folder stays private
                 yield staging
                 _carry_over(target, staging, discard)
                 _flush(staging)
@@ -109,7 +111,6 @@ def _carry_over(target: Path, staging: Path, discard: Collection[str]) -> None:
             shutil.copytree(entry, copy, symlinks=True)
         else:
             shutil.copy2(entry, copy, follow_symlinks=False)
-    shutil.copymode(target, staging)  # a private folder stays private
 
 
 def _flush(folder: Path) -> None:

@@ -6,7 +6,7 @@ import numpy as np
 import safetensors.numpy
 from PIL import Image, ImageDraw, ImageFilter
 
-VECTOR_COUNT = 4
+VECTOR_COUNT = 8  # with fewer, the scores of one or two classes span too little to judge fp16 by
 
 
 @dataclass(frozen=True)

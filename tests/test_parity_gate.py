@@ -90,7 +90,7 @@ def test_a_miss_during_export_exits_1_and_leaves_no_bundle(
 
 def test_the_gate_ran_on_the_users_photos_too(bundle):
     for artifact in mvitedge.open_bundle(bundle).manifest.artifacts.values():
-        assert (artifact.parity.generated_inputs, artifact.photo_parity.photos) == (4, 16)
+        assert (artifact.parity.generated_inputs, artifact.photo_parity.photos) == (8, 16)
 
 
 @pytest.mark.parametrize("precision", ["fp32", "fp16", "w8", "int8"])

@@ -33,7 +33,8 @@ for moment in itertools.count():
     assert [path.name for path in target.parent.iterdir()] == [target.name]
     if not os.fork():
         events = itertools.count()
-        sys.addaudithook(lambda event, _: event.startswith(("open", "os.", "shutil.")) and next(events) == moment and os._exit(9))
+        kinds = ("open", "os.", "shutil.")
+        sys.addaudithook(lambda event, _: event.startswith(kinds) and next(events) == moment and os._exit(9))
         write("new")
         os._exit(0)
     killed = os.wait()[1]
@@ -80,7 +81,8 @@ def test_a_disk_that_fills_changes_nothing(command, onnx_bundle, small_checkpoin
         "learn": [tmp_path / "learner", photos / "more", "--backbone", "resnet32", "--epochs", "1"],
         "package": [folder, "--platform", "python", "-o", tmp_path / "app"],
     }
-    script = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (10**6, 10**6)); from mvitedge.cli.main import main; main()"
+    script = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (10**6, 10**6)); "
+    script += "from mvitedge.cli.main import main; main()"
     before = snapshot(tmp_path)
     done = subprocess.run([sys.executable, "-c", script, command, *arguments[command]], capture_output=True, text=True)
     assert done.returncode == 2

@@ -50,7 +50,7 @@ def bench(
     save: options.Save = False,
     as_json: options.Json = False,
 ) -> None:
-    """Time a bundle on this machine, a GPU, a browser, a phone or a board."""
+    """Time a bundle on a CPU, GPU, browser, phone or board."""
     from mvitedge.bench.comparison import compare_rows, read_rows
     from mvitedge.cli.summaries import print_latencies
 

@@ -194,7 +194,7 @@ def package(
     force: options.Force = False,
     as_json: options.Json = False,
 ) -> None:
-    """Write what an app's developer copies in: model, labels and a client."""
+    """Write the model, labels and client that an app needs."""
     from mvitedge.wording import file_size
 
     result = mvitedge.package(bundle, platform, output, artifact=artifact, web_runtime=web_runtime, force=force)

@@ -15,10 +15,8 @@ def print_bundle(bundle: Bundle) -> None:
     manifest = bundle.manifest
     size, heads = manifest.preprocessing, manifest.architecture.heads
     network = architecture_name(manifest.architecture) + (f" (heads {'/'.join(map(str, heads))})" if heads else "")
-    say(
-        f"{bundle.path}: {network}, {size.height}x{size.width}, {counted(len(manifest.labels), 'class')}, "
-        f"{head_description(manifest.metric)}"
-    )
+    say(f"{bundle.path}: {network} at {size.height}x{size.width}")
+    say(f"{counted(len(manifest.labels), 'class')}, by {head_description(manifest.metric)}")
     say()
     rows = [
         (name, file_size(artifact.size_bytes), *parity_cells(artifact.photo_parity or artifact.parity))
@@ -67,7 +65,7 @@ def print_latencies(rows: Sequence[Latency]) -> None:
         print_table(
             ("threads", "batch", "load", "first", "p50", "p90", "p99", "img/s", "peak"), map(_latency_cells, group)
         )
-        say(f"Times in ms. Parity on inputs A, B, A: {group[0].parity[0]}.")
+        say(f"Times in ms. Parity passed: {group[0].parity[0].name} {group[0].parity[0].figure}.")
 
 
 def _latency_cells(row: Latency) -> list[object]:

@@ -30,7 +30,7 @@ def complain(text: str) -> None:
 def print_json(value: Any) -> None:
     from pydantic_core import to_jsonable_python
 
-    print(json.dumps(to_jsonable_python(value)), flush=True)
+    print(json.dumps(value, default=to_jsonable_python), flush=True)
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

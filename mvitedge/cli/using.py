@@ -10,6 +10,7 @@ from mvitedge.cli import options
 from mvitedge.cli.options import flag, option
 from mvitedge.cli.terminal import complain, print_json, print_table, say
 from mvitedge.errors import CheckError, InputError
+from mvitedge.progress import log
 
 
 def predict(
@@ -24,6 +25,8 @@ def predict(
     from mvitedge.photo_folders import find_photos
 
     classifier = mvitedge.Classifier(bundle, artifact, provider)
+    if classifier.runner.execution != "native":
+        log.info("%s is %s here: Core ML itself runs only on a Mac.", classifier.artifact, classifier.runner.execution)
     all_read = True
     for photo in [file for path in photos for file in (find_photos(path) if path.is_dir() else [path])]:
         try:

@@ -1,18 +1,20 @@
 """What a backbone's tensors hold on the calibration photos. Memory does not grow with the number of photos."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import onnx
 
 from mvitedge.compression.layers import Layer, tensors_of
-from mvitedge.formats.onnx_graph import attributes_of
+from mvitedge.compression.rounding import LARGEST_INT8, Rounded, round_weight
+from mvitedge.formats.onnx_graph import attributes_of, constants_of
 from mvitedge.progress import track
 
 SILU_FLOOR = -8.0  # SiLU is within 0.003 of zero below this, so int8 need not reach further
 GATE_REACH = 6.3  # a sigmoid beyond this rounds to 0 or 1 in uint8
-MOST_COVARIANCE_INPUTS = 1200  # a wider layer has too few samples for its covariance, and rounds well without it
+MOST_COVARIANCE_INPUTS = 1200  # a wider layer rounds well without its covariance, which would be large
+SAMPLES_PER_INPUT = 2  # with fewer, rounding would be fitted to these very photos
 PATCHES_PER_PHOTO = 256
 
 
@@ -65,13 +67,30 @@ class Moments:
     covariance: np.ndarray | None
 
 
-def measure_moments(model: onnx.ModelProto, layers: Sequence[Layer], pixels: np.ndarray) -> dict[str, Moments]:
+def round_layers(
+    model: onnx.ModelProto, layers: Sequence[Layer], pixels: np.ndarray, largest: int
+) -> dict[str, Rounded]:
+    """Each layer's weight rounded to -largest..largest, with its bias corrected, by weight name.
+
+    Depthwise layers take the full range of int8, because their kernels widen before they add.
+    """
+    moments, constants, rounded = _measure_moments(model, layers, pixels), constants_of(model), {}
+    for layer in layers:
+        name, inputs = layer.node.input[1], moments[layer.name]
+        result = round_weight(constants[name], LARGEST_INT8 if layer.is_depthwise else largest, inputs.covariance)
+        lost = (constants[name] - result.weight).reshape(len(result.weight), -1)
+        shift = (lost * inputs.mean.reshape(-1, lost.shape[1])).sum(axis=1).astype(np.float32)
+        rounded[name] = replace(result, bias=constants[layer.bias] + shift) if layer.bias else result
+    return rounded
+
+
+def _measure_moments(model: onnx.ModelProto, layers: Sequence[Layer], pixels: np.ndarray) -> dict[str, Moments]:
     random = np.random.default_rng(0)
     counts = dict.fromkeys((layer.name for layer in layers), 0)
     sums: dict[str, np.ndarray] = {}
     products: dict[str, np.ndarray] = {}
     stream = tensors_of(model, [layer.node.input[0] for layer in layers], pixels)
-    for tensors in track(stream, "int8: rounding weights", len(pixels)):
+    for tensors in track(stream, "Rounding weights", len(pixels)):
         for layer in layers:
             patches = _sample_patches(tensors[layer.node.input[0]], layer, random)
             counts[layer.name] += len(patches)
@@ -81,7 +100,12 @@ def measure_moments(model: onnx.ModelProto, layers: Sequence[Layer], pixels: np.
                 products[layer.name] = products.get(layer.name, 0) + patches.T @ patches
     means = {name: total / counts[name] for name, total in sums.items()}
     return {
-        name: Moments(mean, products[name] / counts[name] - np.outer(mean, mean) if name in products else None)
+        name: Moments(
+            mean,
+            products[name] / counts[name] - np.outer(mean, mean)
+            if name in products and counts[name] >= SAMPLES_PER_INPUT * len(mean)
+            else None,
+        )
         for name, mean in means.items()
     }
 

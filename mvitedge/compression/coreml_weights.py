@@ -17,7 +17,9 @@ from mvitedge.quiet import quiet_libraries
 def coreml_w8(twin: nn.Module, rounded: Mapping[str, Rounded], preprocessing: Preprocessing, linear_head: bool) -> Any:
     """Weights that are already on the int8 grid come out of coremltools' quantizer as the same integers."""
     twin = copy.deepcopy(twin)
-    twin.load_state_dict({name: torch.from_numpy(layer.weight) for name, layer in rounded.items()}, strict=False)
+    for weight, layer in rounded.items():
+        for name, value in layer.as_floats(weight).items():
+            twin.get_parameter(name).copy_(torch.from_numpy(value))
     model = coreml_model(trace(twin, preprocessing), preprocessing, linear_head)
     with quiet_libraries():
         from coremltools.optimize import coreml as optimize

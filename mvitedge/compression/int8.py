@@ -6,13 +6,14 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 import onnx
 
-from mvitedge.compression.layers import Compressed, Layer, Probe, find_layers
+from mvitedge.compression.layers import PROBE_PICTURES, Compressed, Layer, Probe, find_layers
 from mvitedge.compression.preparation import prepare
 from mvitedge.compression.qdq import Prepared
 from mvitedge.formats.onnx_graph import IMAGE, with_fixed_batch
 from mvitedge.preprocessing import graph_input
 from mvitedge.progress import stage, track
 from mvitedge.runtimes.onnx_runtime import open_session, session_options
+from mvitedge.vectors import generated_pictures
 
 WANTED_SHARE = 0.8  # of the multiply-adds in int8. Only accuracy may take it lower,
 LEAST_SHARE = 0.5  # and past this the result would be int8 in name only.
@@ -51,6 +52,13 @@ def compress_int8(backbone: onnx.ModelProto, pixels: np.ndarray) -> Compressed:
     probe = Probe(backbone, pixels)
     prepared = prepare(backbone, pixels, probe)
     layers = find_layers(with_fixed_batch(prepared.model))
+    # Ranges from photos that are all alike would clip anything else, such as a class added later or a test vector.
+    varied = generated_pictures(max(PROBE_PICTURES, len(pixels) // 2), pixels.shape[1], pixels.shape[2], seed=1)
+    if Probe(backbone, varied).loss(prepared.simulated(layers)) > WANTED_LOSS:
+        pixels = np.concatenate([pixels, varied])
+        probe = Probe(backbone, pixels)
+        prepared = prepare(backbone, pixels, probe)
+        layers = find_layers(with_fixed_batch(prepared.model))
     costs = {
         layer.name: probe.loss(prepared.simulated([layer]))
         for layer in track(layers, "int8: measuring layers", len(layers))

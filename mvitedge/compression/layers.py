@@ -29,6 +29,10 @@ class Layer:
     weight_shape: tuple[int, ...] = ()
 
     @property
+    def bias(self) -> str | None:
+        return self.node.input[2] if len(self.node.input) > 2 else None
+
+    @property
     def is_depthwise(self) -> bool:
         return bool(attributes_of(self.node).get("group", 1) > 1)
 

@@ -5,17 +5,15 @@ from collections.abc import Mapping
 import numpy as np
 import onnx
 
-from mvitedge.compression.calibration import GATE_REACH, Extremes, measure_extremes, measure_moments
+from mvitedge.compression.calibration import GATE_REACH, Extremes, measure_extremes, round_layers
 from mvitedge.compression.equalisation import GATE_SUFFIX, ChannelGroup, balancing_scales, equalised, find_groups
 from mvitedge.compression.layers import Probe, find_layers
 from mvitedge.compression.qdq import Prepared, with_rounded_tensors
-from mvitedge.compression.rounding import round_weight
 from mvitedge.formats.onnx_graph import GraphPatch, constants_of, with_fixed_batch
 from mvitedge.progress import track
 
 # x86 without VNNI adds pairs of uint8 x int8 products in 16 bits, which saturate unless 2 * 255 * weight fits.
-# Depthwise kernels widen first, and can take the full range.
-LARGEST_WEIGHT, LARGEST_DEPTHWISE_WEIGHT = 64, 127
+LARGEST_WEIGHT = 64
 WORTH_A_GATE = 5e-4  # of cosine
 
 ScaledGroups = list[tuple[ChannelGroup, np.ndarray]]
@@ -29,16 +27,8 @@ def prepare(backbone: onnx.ModelProto, pixels: np.ndarray, probe: Probe) -> Prep
     model = equalised(backbone, scaled_groups)
     _give_biases(model)
     layers = [layer for layer in find_layers(with_fixed_batch(model)) if layer.weight]
-    moments, constants = measure_moments(model, layers, pixels), constants_of(model)
-    weights, biases = {}, {}
-    for layer in layers:
-        weight, inputs = constants[layer.node.input[1]], moments[layer.name]
-        largest = LARGEST_DEPTHWISE_WEIGHT if layer.is_depthwise else LARGEST_WEIGHT
-        rounded = weights[layer.node.input[1]] = round_weight(weight, largest, inputs.covariance)
-        lost = (weight - rounded.weight).reshape(len(weight), -1)
-        shift = (lost * inputs.mean.reshape(-1, lost.shape[1])).sum(axis=1)
-        biases[layer.name] = {name: (constants[name] + shift).astype(np.float32) for name in layer.node.input[2:]}
-    return Prepared(model, _ranges(model, extremes, scaled_groups), weights, biases)
+    weights = round_layers(model, layers, pixels, LARGEST_WEIGHT)
+    return Prepared(model, _ranges(model, extremes, scaled_groups), weights)
 
 
 def _give_biases(model: onnx.ModelProto) -> None:
@@ -46,7 +36,9 @@ def _give_biases(model: onnx.ModelProto) -> None:
     constants, patch = constants_of(model), GraphPatch(model.graph)
     for node in model.graph.node:
         if node.op_type == "Gemm" and len(node.input) == 2:
-            node.input.append(patch.constant(f"{node.name}.bias", np.zeros(len(constants[node.input[1]]))))
+            node.input.append(
+                patch.constant(node.input[1].removesuffix("weight") + "bias", np.zeros(len(constants[node.input[1]])))
+            )
 
 
 def _worth_equalising(model: onnx.ModelProto, extremes: Mapping[str, Extremes], probe: Probe) -> ScaledGroups:

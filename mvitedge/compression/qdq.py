@@ -27,7 +27,6 @@ class Prepared:
     model: onnx.ModelProto
     ranges: Mapping[str, tuple[float, float]]  # by tensor
     weights: Mapping[str, Rounded]  # by weight name
-    biases: Mapping[str, dict[str, np.ndarray]]  # by layer: its bias, corrected for the rounding of its weight
 
     def nodes_of(self, layers: Sequence[Layer]) -> list[onnx.NodeProto]:
         """The layers' nodes, with the cheap ones that follow a convolution."""
@@ -50,7 +49,7 @@ class Prepared:
         model = copy.deepcopy(self.model)
         for layer in layers:
             if layer.weight:
-                set_constants(model, {layer.weight: self.weights[layer.weight].weight} | self.biases[layer.name])
+                set_constants(model, self.weights[layer.weight].as_floats(layer.weight))
         return model
 
     def simulated(self, layers: Sequence[Layer]) -> onnx.ModelProto:

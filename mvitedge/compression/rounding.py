@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+LARGEST_INT8 = 127
 CLIPPINGS = (1, 0.7, 0.5, 0.3, 0.15)
 DAMPING = 0.005  # of an input's variance, so that few photos cannot make the covariance singular
 
@@ -12,10 +13,16 @@ DAMPING = 0.005  # of an input's variance, so that few photos cannot make the co
 class Rounded:
     integers: np.ndarray  # int8, in the weight's shape
     scales: np.ndarray  # float32, which broadcasts over it
+    bias: np.ndarray | None = None  # the layer's, corrected for the rounding
 
     @property
     def weight(self) -> np.ndarray:
         return self.integers * self.scales
+
+    def as_floats(self, weight_name: str) -> dict[str, np.ndarray]:
+        """The layer's parameters under their names."""
+        bias_name = weight_name.removesuffix("weight") + "bias"
+        return {weight_name: self.weight} | ({} if self.bias is None else {bias_name: self.bias})
 
 
 def round_weight(weight: np.ndarray, largest: int, input_covariance: np.ndarray | None = None) -> Rounded:
@@ -49,9 +56,11 @@ def _with_error_feedback(steps: np.ndarray, covariance: np.ndarray, largest: int
     order = np.argsort(-np.diag(covariance))  # the columns that matter most get the most help
     factor = np.linalg.cholesky(np.linalg.inv(_damped(covariance)[np.ix_(order, order)]))
     columns = steps.T[order]
+    # Each row's largest weight stays at the end of the range, so that another quantizer finds the same scale again.
+    pinned = np.abs(columns) > largest - 1e-6
     errors = np.zeros_like(columns)
     for index in range(len(columns)):
         wanted = columns[index] - factor[index, :index] @ errors[:index]
-        columns[index] = np.clip(np.rint(wanted), -largest, largest)
+        columns[index] = np.clip(np.rint(np.where(pinned[index], columns[index], wanted)), -largest, largest)
         errors[index] = (wanted - columns[index]) / factor[index, index]
     return columns[np.argsort(order)].T

@@ -6,28 +6,30 @@ from collections.abc import Mapping
 import numpy as np
 import onnx
 
+from mvitedge.compression.calibration import round_layers
 from mvitedge.compression.layers import Compressed, Probe, find_layers
-from mvitedge.compression.rounding import Rounded, round_weight
+from mvitedge.compression.rounding import LARGEST_INT8, Rounded
 from mvitedge.formats.onnx_graph import GraphPatch, constants_of, set_constants, with_fixed_batch
 from mvitedge.progress import track
 
-LARGEST = 127
 SIZE_SHARE = 0.31  # of the fp32 backbone: under a third, with room for a head of a hundred classes
 GOOD_ENOUGH = 3e-4  # total loss of cosine below which no more bytes are spent
 
 
 def compress_w8(backbone: onnx.ModelProto, pixels: np.ndarray) -> Compressed:
-    """`pixels` only ranks the layers, so generated pictures serve where there are no photos."""
+    """`pixels` guide the rounding and rank the layers. Generated pictures serve where there are no photos."""
     fixed = with_fixed_batch(backbone)
     constants = constants_of(backbone)
-    weights = {layer.weight: constants[layer.weight] for layer in find_layers(fixed) if layer.weight}
-    rounded = {name: round_weight(weight, LARGEST) for name, weight in weights.items()}
+    layers = [layer for layer in find_layers(fixed) if layer.weight]
+    rounded = round_layers(fixed, layers, pixels, LARGEST_INT8)
+    weights = {name: constants[name] for name in rounded}
     probe = Probe(fixed, pixels)
     losses = {}
     for name in track(weights, "w8: measuring layers", len(weights)):
-        set_constants(fixed, {name: rounded[name].weight})
+        changes = rounded[name].as_floats(name)
+        set_constants(fixed, changes)
         losses[name] = probe.loss(fixed)
-        set_constants(fixed, {name: weights[name]})
+        set_constants(fixed, {changed: constants[changed] for changed in changes})
 
     spare_bytes = SIZE_SHARE * backbone.ByteSize() - _stored(backbone, weights, rounded).ByteSize()
     for name in sorted(losses, key=lambda name: losses[name] / weights[name].size, reverse=True):
@@ -48,6 +50,9 @@ def _stored(
     """
     model = copy.deepcopy(backbone)
     graph = model.graph
+    set_constants(
+        model, {name: value for weight, layer in rounded.items() for name, value in layer.as_floats(weight).items()}
+    )
     for index in reversed(range(len(graph.initializer))):
         if graph.initializer[index].name in weights:
             del graph.initializer[index]

@@ -27,11 +27,12 @@ def onnx_backbone(program: torch.export.ExportedProgram) -> onnx.ModelProto:
         assert exported is not None
         model, _ = onnxsim.simplify(exported.model_proto)
     _resize_by_scales(model.graph)
+    _give_layer_norms_a_shift(model.graph)
     return _at_lowest_opset(_tidied(model))
 
 
 def _resize_by_scales(graph: onnx.GraphProto) -> None:
-    """With sizes, a Resize needs the batch at run time and has blank inputs, and mobile providers split the graph there."""
+    """With sizes, a Resize needs the batch at run time, and its blank inputs split the mobile checker's partitions."""
     shapes = {value.name: shape_of(value) for value in graph.value_info}
     patch = GraphPatch(graph)
     for node in graph.node:
@@ -41,6 +42,17 @@ def _resize_by_scales(graph: onnx.GraphProto) -> None:
             scales = np.where(after == before, 1, np.nextafter(after / before, np.float32(np.inf)))
             name = node.output[0]
             node.input[1:] = [patch.constant(f"{name}.region", []), patch.constant(f"{name}.scales", [1, 1, *scales])]
+
+
+def _give_layer_norms_a_shift(graph: onnx.GraphProto) -> None:
+    """The shift is optional and ours is zero, but older ONNX Runtimes abort the process where it is absent."""
+    widths = {value.name: shape_of(value)[-1:] for value in graph.value_info}
+    norms = [node for node in graph.node if node.op_type == "LayerNormalization" and len(node.input) == 2]
+    patch = GraphPatch(graph)
+    for width in sorted({int(widths[node.output[0]][0]) for node in norms}):
+        patch.constant(f"zeros{width}", np.zeros(width))
+    for node in norms:
+        node.input.append(f"zeros{widths[node.output[0]][0]}")
 
 
 def _tidied(model: onnx.ModelProto) -> onnx.ModelProto:

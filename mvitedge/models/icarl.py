@@ -30,5 +30,5 @@ class ICaRLNet(nn.Module):
     def add_outputs(self, count: int) -> None:
         """Grow `fc` by `count` classes; the old classes keep their weights."""
         old = self.fc
-        self.fc = nn.Linear(self.feature_width, old.out_features + count, bias=False, device=old.weight.device)
+        self.fc = nn.Linear(self.feature_width, old.out_features + count, bias=False).to(old.weight.device)
         self.fc.weight[: old.out_features] = old.weight

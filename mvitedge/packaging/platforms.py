@@ -13,7 +13,7 @@ from mvitedge.formats.partitions import estimate_partitions
 from mvitedge.packaging.kit import TEMPLATES, Kit
 from mvitedge.quiet import quiet_libraries
 
-OLDEST_RUNTIME = "1.14"
+OLDEST_RUNTIME = "1.13"
 OLDEST_RUNTIME_FOR_ORT = "1.16"  # the first that reads version 6 of the .ort format
 
 

@@ -35,7 +35,8 @@ def bench_phone(tmp_path, monkeypatch, onnx_bundle, cli):
     (tmp_path / "tmp").mkdir()
     libraries = Path(os.environ.get("MVITEDGE_TEST_ORT", ""), "lib").resolve()
     program(tmp_path / "bin/adb", f'exec "{sys.executable}" "{Path(__file__).with_name("stand_in_adb.py")}" "$@"')
-    compile_here = f'[ "$1" = --target=aarch64-linux-android24 ] && shift && exec cc -Wall -Werror "$@" -Wl,-rpath-link,"{libraries}"'
+    compile_here = '[ "$1" = --target=aarch64-linux-android24 ] && shift && '
+    compile_here += f'exec cc -Wall -Werror "$@" -Wl,-rpath-link,"{libraries}"'
     program(tmp_path / "ndk/toolchains/llvm/prebuilt/linux-x86_64/bin/clang", compile_here)
     monkeypatch.setenv("PATH", str(tmp_path / "bin"), prepend=os.pathsep)
     monkeypatch.setenv("ANDROID_NDK_HOME", str(tmp_path / "ndk"))

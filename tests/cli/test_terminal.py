@@ -11,7 +11,8 @@ from tests.helpers import AWKWARD_LABELS
 
 
 def test_help_loads_no_heavy_library():
-    script = "import sys, atexit; atexit.register(lambda: print(*sys.modules, file=sys.stderr)); from mvitedge.cli.main import main; main()"
+    script = "import sys, atexit; atexit.register(lambda: print(*sys.modules, file=sys.stderr)); "
+    script += "from mvitedge.cli.main import main; main()"
     done = subprocess.run([sys.executable, "-c", script, "--help"], capture_output=True, text=True)
     assert all(command in done.stdout for command in COMMANDS)
     assert not {"torch", "numpy", "onnx", "onnxruntime", "coremltools", "pydantic"} & set(done.stderr.split())

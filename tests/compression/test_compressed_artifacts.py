@@ -10,6 +10,7 @@ from mvitedge import parity
 from mvitedge.checkpoints.sources import load_source
 from mvitedge.compression import preparation
 from mvitedge.compression.equalisation import equalised, find_groups
+from mvitedge.compression.int8 import compress_int8
 from mvitedge.compression.layers import Probe, find_layers
 from mvitedge.compression.rounding import round_weight
 from mvitedge.deploy.twin import build_twin, trace
@@ -151,3 +152,13 @@ def test_a_trained_mobilevit_survives(data, tmp_path):
     assert w8.photo_parity.measures[0].value >= 0.995
     assert int8.photo_parity.measures[0].value >= 0.97
     assert int8.compression["multiply_adds_in_int8"] >= 0.8
+
+
+def test_calibration_photos_that_are_all_alike_do_not_clip_other_pictures(lopsided_backbone):
+    dull = (100 + generated_pictures(8, 64, 64, seed=3).mean(axis=3, keepdims=True).repeat(3, axis=3) / 10).astype(
+        np.uint8
+    )
+    probe = Probe(lopsided_backbone, generated_pictures(6, 64, 64))
+    narrow = preparation.prepare(lopsided_backbone, dull, Probe(lopsided_backbone, dull))
+    assert probe.loss(narrow.quantized(find_layers(narrow.model))) > 0.05
+    assert probe.loss(compress_int8(lopsided_backbone, dull).backbone) < 0.05

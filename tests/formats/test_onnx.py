@@ -30,6 +30,7 @@ def test_the_graph_is_small_static_standard_and_old(bundle):
     operators = Counter(node.op_type for node in model.graph.node)
     assert not operators.keys() & {"BatchNormalization", "Split", "Shape", "Gather", "ReduceL2", "Flatten"}
     assert (operators["MatMul"], operators["LayerNormalization"]) == (18, 21)
+    assert all(len(node.input) == 3 for node in model.graph.node if node.op_type == "LayerNormalization")
     assert json.loads({entry.key: entry.value for entry in model.metadata_props}["labels"])[0] == "blue disc"
 
 

@@ -112,7 +112,8 @@ def test_the_browsers_preprocessing_gives_our_pixels(linear_bundle, open_page, t
     Image.fromarray(generated_pictures(1, 131, 97)[0]).save(tmp_path / "turned.jpg", exif=exif, subsampling=0)
     page = open_page(linear_bundle)
     script = """async (geometry) => Array.from(
-        await (await import("./preprocessing.js")).imageTensor(await (await fetch("../turned.jpg")).blob(), geometry))"""
+        await (await import("./preprocessing.js")).imageTensor(
+            await (await fetch("../turned.jpg")).blob(), geometry))"""
     for change in ({}, {"filter": "bicubic", "crop_rounding": "down"}, {"filter": "lanczos"}, {"stretch": True}):
         preprocessing = Preprocessing(height=32, width=64, resize_height=39, resize_width=75, **change)
         pixels = np.rint(255 * np.array(page.evaluate(script, preprocessing.model_dump(mode="json")))).reshape(
