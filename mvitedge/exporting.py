@@ -12,15 +12,15 @@ from mvitedge.artifacts import ARTIFACTS
 from mvitedge.backbone_writer import BackboneWriter
 from mvitedge.bundle import MANIFEST, Bundle, open_bundle
 from mvitedge.bundle_writer import seal
-from mvitedge.checkpoints.sources import Source, backbone_hash, describe, load_source
+from mvitedge.checkpoints.sources import backbone_hash, describe, load_source
 from mvitedge.errors import InputError
 from mvitedge.export_inputs import Classes, Photo
 from mvitedge.export_plan import CALIBRATION_PHOTOS, Names, assign_photos, plan_artifacts
 from mvitedge.heads import Head
-from mvitedge.learning.folder import is_learner, open_learner
+from mvitedge.learning.folder import as_source, is_learner, open_learner
 from mvitedge.learning.learner import Learner
 from mvitedge.machine import library_versions
-from mvitedge.manifest import Description, Manifest, Metric, Origin
+from mvitedge.manifest import Description, Manifest, Metric
 from mvitedge.measurements import MEASUREMENTS
 from mvitedge.models.catalogue import Network
 from mvitedge.photo_folders import find_classes, find_photos
@@ -74,9 +74,7 @@ def export(
         )
 
     source = (
-        load_source(model, heads, weights_key, preprocess is None)
-        if learner is None
-        else _learner_source(learner, heads)
+        load_source(model, heads, weights_key, preprocess is None) if learner is None else as_source(learner, heads)
     )
     preprocessing = resolve(source.preprocessing, preprocess, size, overrides)
     if learner is not None and preprocessing != learner.preprocessing:
@@ -171,9 +169,3 @@ def _choose_metric(metric: str | None, has_classes: bool, is_from_learner: bool)
     if metric is not None:
         raise InputError("--metric applies to prototypes. Add --classes PHOTOS, or leave it out.")
     return "linear"
-
-
-def _learner_source(learner: Learner, heads: int | Sequence[int] | None) -> Source:
-    if heads is not None:
-        raise InputError("A learner's head count is fixed by its first step. Leave out --heads.")
-    return Source(learner.network, Origin(name=learner.source.name, layout="learner"), learner.preprocessing)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 import onnx
 
-from mvitedge.compression.layers import PROBE_PICTURES, Compressed, Layer, Probe, find_layers
+from mvitedge.compression.layers import Compressed, Layer, Probe, find_layers
 from mvitedge.compression.preparation import prepare
 from mvitedge.compression.qdq import Prepared
 from mvitedge.formats.onnx_graph import IMAGE, with_fixed_batch
@@ -21,6 +21,7 @@ WANTED_LOSS = 0.02  # of cosine, for the whole backbone
 SENSITIVE_LOSS = 0.002  # of cosine, for one layer alone
 NOTICEABLY_FASTER = 1.01
 TIMING_ROUNDS = 15
+VARIED_PICTURES = 32
 
 # Kinds of layer that int8 kernels may serve badly. Each is timed both ways on this machine.
 SUSPECT_KINDS: tuple[Callable[[Layer], bool], ...] = (
@@ -53,7 +54,7 @@ def compress_int8(backbone: onnx.ModelProto, pixels: np.ndarray) -> Compressed:
     prepared = prepare(backbone, pixels, probe)
     layers = find_layers(with_fixed_batch(prepared.model))
     # Ranges from photos that are all alike would clip anything else, such as a class added later or a test vector.
-    varied = generated_pictures(max(PROBE_PICTURES, len(pixels) // 2), pixels.shape[1], pixels.shape[2], seed=1)
+    varied = generated_pictures(VARIED_PICTURES, pixels.shape[1], pixels.shape[2], seed=1)
     if Probe(backbone, varied).loss(prepared.simulated(layers)) > WANTED_LOSS:
         pixels = np.concatenate([pixels, varied])
         probe = Probe(backbone, pixels)

@@ -1,5 +1,6 @@
 """The learner folder: learner.json and two safetensors files. It holds no pickle."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -8,7 +9,7 @@ import safetensors.numpy
 import torch
 from pydantic import Field
 
-from mvitedge.checkpoints.sources import describe
+from mvitedge.checkpoints.sources import Source, describe
 from mvitedge.checksums import checked_bytes, write_checksummed
 from mvitedge.errors import InputError
 from mvitedge.learning.learner import Learner, Step
@@ -87,3 +88,10 @@ def open_learner(path: str | Path) -> Learner:
         prototypes,
         record.steps,
     )
+
+
+def as_source(learner: Learner, heads: int | Sequence[int] | None) -> Source:
+    """A learner in the place of a checkpoint."""
+    if heads is not None:
+        raise InputError("A learner's head count is fixed by its first step. Leave out --heads.")
+    return Source(learner.network, Origin(name=learner.source.name, layout="learner"), learner.preprocessing)

@@ -8,7 +8,7 @@ from torch import nn
 
 from mvitedge.checkpoints.sources import load_source
 from mvitedge.errors import InputError
-from mvitedge.learning.folder import RECORD, is_learner, open_learner, write_learner
+from mvitedge.learning.folder import RECORD, as_source, is_learner, open_learner, write_learner
 from mvitedge.learning.learner import Learner, seeded, take_step
 from mvitedge.learning.recipes import default_recipe
 from mvitedge.learning.training import choose_device
@@ -86,9 +86,12 @@ def new_learner(
         network = ICaRLNet(build_backbone(architecture, 0, heads), 1)
         origin = Origin(name=architecture, layout="from scratch")
         return Learner(network, resolve(usual, preprocess, size, overrides), origin, False, DEFAULT_MEMORY)
-    source = load_source(backbone, heads, weights_key, with_preprocessing=preprocess is None)
+    if isinstance(backbone, str | Path) and is_learner(Path(backbone)):
+        source = as_source(open_learner(backbone), heads)
+    else:
+        source = load_source(backbone, heads, weights_key, with_preprocessing=preprocess is None)
     if isinstance(source.network, ICaRLNet):
-        log.info("Took the feature extractor alone: the checkpoint holds no exemplars of its old classes.")
+        log.info("Took the feature extractor alone: the new learner starts with no classes.")
         network = source.network
     else:
         source.network.set_classifier(0)
