@@ -1,5 +1,6 @@
 """The graphs that the speed benchmarks race: the plain export, and ours."""
 
+import math
 from collections.abc import Callable
 from pathlib import Path
 
@@ -12,8 +13,7 @@ from common import data_folder
 
 import mvitedge
 from mvitedge.checkpoints.sources import load_source
-from mvitedge.compression.layers import find_layers
-from mvitedge.formats.onnx_graph import with_fixed_batch
+from mvitedge.formats.onnx_graph import shape_of, with_fixed_batch
 from mvitedge.models.catalogue import Network
 from mvitedge.quiet import quiet_libraries
 
@@ -44,4 +44,13 @@ def session_run(model: bytes, image: np.ndarray, threads: int = 1) -> Callable[[
 
 
 def multiply_adds(model: bytes) -> int:
-    return sum(layer.multiply_adds for layer in find_layers(with_fixed_batch(onnx.load_from_string(model))))
+    """Counted from the shapes, so that it holds for any export."""
+    graph = with_fixed_batch(onnx.load_from_string(model)).graph
+    shapes = {value.name: shape_of(value) for value in (*graph.value_info, *graph.output)}
+    shapes |= {initializer.name: initializer.dims for initializer in graph.initializer}
+    return sum(
+        math.prod(shapes[node.output[0]])
+        * (math.prod(shapes[node.input[1]][1:]) if node.op_type == "Conv" else shapes[node.input[0]][-1])
+        for node in graph.node
+        if node.op_type in ("Conv", "Gemm", "MatMul")
+    )

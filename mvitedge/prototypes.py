@@ -31,6 +31,5 @@ def embed_classes(
 
 def prototype_head(groups: Sequence[np.ndarray], metric: str) -> Head:
     """The head for these classes' unit embeddings. Its metric and temperature stay fixed as classes are added."""
-    whitened = metric == "whitened"
-    classes = ClassSums.of(groups, within_class_precision(groups) if whitened else None)
-    return Head(*classes.rows(), fit_temperature(groups, whitened), classes)
+    classes = ClassSums.of(groups, within_class_precision(groups) if metric == "whitened" else None)
+    return Head(*classes.rows(), fit_temperature(groups, classes.precision), classes)

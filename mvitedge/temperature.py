@@ -9,29 +9,30 @@ from mvitedge.whitening import LEAST_SPREAD, within_class_precision
 
 FOLDS = 5
 MOST_HELD_OUT = 400  # photos scored in each fold
-SMOOTHING = 0.02  # without it, easy classes drive the temperature to zero
+SMOOTHING = 0.01  # without it, easy classes drive the temperature to zero
 FLOOR = 0.002
-# The default is a multiple of the photos' spread. The multiples were set on the grocery photos, with three backbones.
-DEFAULT_PER_SPREAD = {"cosine": 0.12, "whitened": 0.17}
+DEFAULT_PER_SPREAD = 0.12  # set on the grocery photos, with three backbones
 SPREAD_WHEN_UNKNOWN = 0.3
 SPREAD_PER_CLASS_SPREAD = 0.4
 CLASSES_TO_TRUST = 15  # a fit on fewer classes says little about the classes that will be added
 
 
-def fit_temperature(groups: Sequence[np.ndarray], whitened: bool) -> float:
+def fit_temperature(groups: Sequence[np.ndarray], precision: np.ndarray | None) -> float:
     """Fit on held-out folds of each class's unit embeddings, drawn towards a default where the classes are few."""
-    default = DEFAULT_PER_SPREAD["whitened" if whitened else "cosine"] * _spread(groups)
+    # Whitening magnifies the directions that its photos did not vary in, and classes added later do vary there.
+    magnification = 1.0 if precision is None else float(np.diag(precision).mean()) ** 0.5
+    default = DEFAULT_PER_SPREAD * _spread(groups) * magnification
     testable = sum(len(group) > 1 for group in groups)
     if testable < 2:
         return max(default, FLOOR)
-    scores, truth = _held_out_scores(groups, whitened)
+    scores, truth = _held_out_scores(groups, whitened=precision is not None)
 
     def cross_entropy(temperature: float) -> float:
         logits = (scores - scores.max(axis=1, keepdims=True)) / temperature
         target = (1 - SMOOTHING) * logits[np.arange(len(truth)), truth] + SMOOTHING * logits.mean(axis=1)
         return float(np.mean(-np.log(softmax(logits).max(axis=1)) - target))
 
-    fitted = min(default * np.geomspace(1 / 10, 4, 40), key=cross_entropy)
+    fitted = min(default * np.geomspace(1 / 20, 4, 45), key=cross_entropy)
     trust = 1 - np.exp(-(testable - 1) / CLASSES_TO_TRUST)
     return max(float(fitted**trust * default ** (1 - trust)), FLOOR)
 
