@@ -1,5 +1,7 @@
 """The `mvitedge` command."""
 
+import atexit
+import gc
 import io
 import sys
 from collections.abc import Callable, Sequence
@@ -48,6 +50,9 @@ def _root(
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    # The libraries make many objects that live to the end. Collecting among them is a tenth of a short command's time.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a label that the terminal cannot show is no failure
     try:
