@@ -52,7 +52,7 @@ def _root(
 def main(arguments: Sequence[str] | None = None) -> None:
     # The libraries make many objects that live to the end. Collecting among them is a tenth of a short command's time.
     gc.set_threshold(100_000)
-    atexit.register(gc.freeze)
+    atexit.register(lambda: "onnxsim" in sys.modules or gc.freeze())  # onnxsim would report the skipped pass as a leak
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a label that the terminal cannot show is no failure
     try:

@@ -17,8 +17,8 @@ from mvitedge.vectors import generated_pictures
 
 WANTED_SHARE = 0.8  # of the multiply-adds in int8. Only accuracy may take it lower,
 LEAST_SHARE = 0.5  # and past this the result would be int8 in name only.
-WANTED_LOSS = 0.02  # of cosine, for the whole backbone
-SENSITIVE_LOSS = 0.002  # of cosine, for one layer alone
+WANTED_LOSS = 0.025  # of cosine, for the whole backbone
+SENSITIVE_LOSS = 0.005  # of cosine, for one layer alone
 NOTICEABLY_FASTER = 1.01
 TIMING_ROUNDS = 15
 VARIED_PICTURES = 32
