@@ -49,10 +49,15 @@ def _root(
     """
 
 
+def _skip_last_collection() -> None:
+    if "onnxsim" not in sys.modules:  # which would report its uncollected objects as a leak
+        gc.freeze()
+
+
 def main(arguments: Sequence[str] | None = None) -> None:
     # The libraries make many objects that live to the end. Collecting among them is a tenth of a short command's time.
     gc.set_threshold(100_000)
-    atexit.register(lambda: "onnxsim" in sys.modules or gc.freeze())  # onnxsim would report the skipped pass as a leak
+    atexit.register(_skip_last_collection)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a label that the terminal cannot show is no failure
     try:
