@@ -50,7 +50,7 @@ def build(name: str, entry: Entry, output: Path, platforms: list[str], photos: P
     with tempfile.TemporaryDirectory(dir=output) as scratch:
         root = Path(scratch, name)
         bundle = make_bundle(entry, root / "bundle", Path(scratch), photos)
-        if problems := [check.problem for check in mvitedge.verify(bundle).checks if check.problem]:
+        if problems := mvitedge.verify(bundle).problems:
             raise mvitedge.CheckError(problems[0])
         for platform in platforms:
             mvitedge.package(bundle, platform, root / platform)

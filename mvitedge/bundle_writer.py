@@ -6,7 +6,7 @@ from pathlib import Path
 
 from mvitedge.artifacts import ARTIFACTS
 from mvitedge.bundle import HEAD, MANIFEST, VECTORS
-from mvitedge.checksums import checksum, files_of, write_checksummed
+from mvitedge.checksums import checksum, size_of, write_checksummed
 from mvitedge.errors import CheckError
 from mvitedge.formats import coreml_head, onnx_head
 from mvitedge.heads import Head, heads_to_bytes
@@ -59,7 +59,7 @@ def seal(
                 raise CheckError(f"{failure(name, parity)} {backbone.advice}Nothing was written.")
         artifacts[name] = Artifact(
             sha256=checksum(path),
-            size_bytes=sum(file.stat().st_size for file in files_of(path)),
+            size_bytes=size_of(path),
             parity=results[0],
             photo_parity=backbone.photo_parity if photos is None else results[1],
             partitions=backbone.partitions,

@@ -26,6 +26,10 @@ def files_of(path: Path) -> list[Path]:
     return files
 
 
+def size_of(path: Path) -> int:
+    return sum(file.stat().st_size for file in files_of(path))
+
+
 def checksum(path: Path) -> str:
     """Of a file; or, for a package folder, of one `<sha256>  <relative path>` line for each of its files."""
     digests = {file: hashlib.sha256(file.read_bytes()).hexdigest() for file in files_of(path)}

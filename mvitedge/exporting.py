@@ -77,10 +77,8 @@ def export(
         load_source(model, heads, weights_key, preprocess is None) if learner is None else as_source(learner, heads)
     )
     preprocessing = resolve(source.preprocessing, preprocess, size, overrides)
-    if learner is not None and preprocessing != learner.preprocessing:
-        raise InputError(
-            "A learner's preprocessing is fixed by its first step. Leave out --preprocess, --size and the like."
-        )
+    if learner is not None:
+        learner.check_preprocessing(preprocessing)
     if class_photos is not None:
         head_classes = export_inputs.classes_from_folders(class_photos)
     elif learner is not None:

@@ -31,8 +31,12 @@ class Verification:
     checks: list[ArtifactCheck]
 
     @property
+    def problems(self) -> list[str]:
+        return [check.problem for check in self.checks if check.problem]
+
+    @property
     def passed(self) -> bool:
-        return not any(check.problem for check in self.checks)
+        return not self.problems
 
 
 def verify(bundle: str | Path | Bundle) -> Verification:

@@ -85,9 +85,8 @@ def verify(bundle: options.BundlePath, as_json: options.Json = False) -> None:
             for check in result.checks
         ]
         print_table(("artifact", "parity", "embedding", "run"), rows)
-    for check in result.checks:
-        if check.problem:
-            complain(check.problem)
+    for problem in result.problems:
+        complain(problem)
     if not result.passed:
         raise typer.Exit(CheckError.exit_status)
 

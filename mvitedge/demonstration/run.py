@@ -54,7 +54,7 @@ def demo(output: str | Path = "mvitedge-demo", *, force: bool = False) -> DemoRe
         log.info("4/5 add: %s, from %d pictures and with no training", ADDED_CLASS, ADDED_PICTURES)
         add(bundle, photos / "added")
         log.info("5/5 verify, eval on fresh pictures, bench")
-        if problems := [check.problem for check in verify(bundle).checks if check.problem]:
+        if problems := verify(bundle).problems:
             raise CheckError(problems[0])
         evaluation, latencies = evaluate(bundle, photos / "test"), benchmark(bundle, threads=[1])
         save_results(bundle, [evaluation], latencies)

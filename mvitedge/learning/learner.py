@@ -54,6 +54,12 @@ class Learner:
         embeddings = embeddings_of(self.network, self.read_canvases(photos), self.preprocessing)
         return [self.labels[index] for index in (embeddings @ self.prototypes.T).argmax(axis=1)]
 
+    def check_preprocessing(self, asked: Preprocessing) -> None:
+        if asked != self.preprocessing:
+            raise InputError(
+                "A learner's preprocessing is fixed by its first step. Leave out --preprocess, --size and the like."
+            )
+
     def read_canvases(self, photos: Sequence[Picture], followed_by: Sequence[np.ndarray] = ()) -> np.ndarray:
         stream = read_photos(photos, self.preprocessing, canvases.margin(self.preprocessing))
         everything = itertools.chain(track(stream, "Reading photos", len(photos)), *followed_by)

@@ -114,7 +114,4 @@ def _refuse_changes(
         raise InputError(f"This learner was started from {source.name}. Leave out --backbone, or start a new learner.")
     if heads is not None and extractor.heads != ((heads,) * 3 if isinstance(heads, int) else tuple(heads)):
         raise InputError("A learner's head count is fixed by its first step. Leave out --heads.")
-    if preprocessing != state.preprocessing:
-        raise InputError(
-            "A learner's preprocessing is fixed by its first step. Leave out --preprocess, --size and the like."
-        )
+    state.check_preprocessing(preprocessing)

@@ -7,7 +7,7 @@ from typing import Literal
 
 from mvitedge.artifacts import MAIN
 from mvitedge.bundle import Bundle, open_bundle
-from mvitedge.checksums import files_of
+from mvitedge.checksums import size_of
 from mvitedge.errors import InputError
 from mvitedge.manifest import Parity
 from mvitedge.packaging import platforms
@@ -72,9 +72,7 @@ def package(
         kit = Kit(opened, name, staging, None if web_runtime is None else Path(web_runtime))
         chosen.write(kit)
         kit.write_description()
-        sizes = {
-            entry.name: sum(file.stat().st_size for file in files_of(entry)) for entry in sorted(staging.iterdir())
-        }
+        sizes = {entry.name: size_of(entry) for entry in sorted(staging.iterdir())}
         result = Package(platform=platform, artifact=name, files=sizes, parity=kit.parity)
         result.write(staging / MARKER)
     return result
